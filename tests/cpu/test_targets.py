@@ -11,14 +11,14 @@ from llvmlite import binding, ir
 import actfuse as af
 from actfuse._accuracy import Case
 from actfuse._catalogue import ACTIVATIONS, THE_NINE
-from actfuse_kernels.cpu import float_mode, pool
+from actfuse_kernels.cpu import float_mode, pool, subnormals
 from actfuse_kernels.cpu.entry import entry as enter
 from actfuse_kernels.cpu.lanes import I8, I32, call_intrinsic
 from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import MachineCode, Target, host
 from actfuse_kernels.graph import FLOAT32, FLOAT64
 from actfuse_kernels.plan import Element
-from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, run_python
+from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, normal, run_python
 
 GENERIC = Target(host().triple, "generic", "")
 AVX2 = Target(host().triple, "haswell", "+avx2,+fma,+f16c")
@@ -34,11 +34,15 @@ def span_for(name, order, dtype, target):
     return build_span(program, [Element(dtype)] * 2, target)
 
 
-def assert_agrees_with_host(name, order, x, target):
+def run_on(target, name, order, x):
     code, result = MachineCode(span_for(name, order, x.dtype.name, target), target), np.empty_like(x)
     parameters = [parameter.example for parameter in ACTIVATIONS[name].formula.parameters]
     enter()(pool.ALONE, np.array([code.address, x.size, x.size, 0, 0]), (x, result, *parameters))
-    assert_same_bits(result, Case(ACTIVATIONS[name], order).run(x))
+    return result
+
+
+def assert_agrees_with_host(name, order, x, target):
+    assert_same_bits(run_on(target, name, order, x), Case(ACTIVATIONS[name], order).run(x))
 
 
 @targets
@@ -54,6 +58,32 @@ def test_another_instruction_set_gives_the_same_bits(target, name):
 @pytest.mark.parametrize("name", ["softplus", "silu", "relu_squared", "leaky_relu"])
 def test_another_instruction_set_converts_16_bit_types_alike(target, name, dtype):
     assert_agrees_with_host(name, 0, every_value(dtype)[1:], target)
+
+
+@pytest.mark.parametrize("name", THE_NINE)
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_the_way_round_subnormals_changes_no_bit(monkeypatch, name, dtype):
+    stretch = subnormals.SAMPLE_EVERY
+    tiny = (normal(3 * stretch, "float64", scale=0.1) * np.finfo(dtype).smallest_normal).astype(dtype)
+    tiny[::7], tiny[1::7] = 0.0, -0.0
+    x = np.r_[tiny, mixed_values(stretch, dtype), tiny]
+    x[stretch + 100 : 2 * stretch] = mixed_values(stretch, dtype)[100 - stretch :]  # the sample does not see these
+    results = []
+    for slow in (False, True):
+        monkeypatch.setattr(subnormals, "are_slow", lambda target, slow=slow: slow)
+        results.append(run_on(host(), name, 0, x))
+    assert_same_bits(*results)
+
+
+@pytest.mark.parametrize("name", THE_NINE)
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_no_nan_hides_a_far_value_in_the_same_step(name, dtype):
+    far = np.array([-95, -720, -np.inf, 95, np.inf], dtype)
+    for nan in np.array([np.nan, -np.nan], dtype):
+        x = np.full((len(far), 64, 64), nan)
+        x[:, range(64), range(64)] = far[:, None]
+        got = run_on(host(), name, 0, x.ravel()).reshape(x.shape)
+        assert_same_bits(got.diagonal(0, 1, 2), np.repeat(run_on(GENERIC, name, 0, far)[:, None], 64, 1))
 
 
 def test_numbas_variables_choose_the_instruction_set():

@@ -38,11 +38,11 @@ class Frame:
     def word(self, slot: int) -> ir.Value:
         return self.builder.load(self.builder.gep(self.function.args[1], [I64(slot)]))
 
-    def lanes(self, registers: int | None) -> Lanes:
+    def lanes(self, registers: int | None, kind: type[Lanes] = Lanes) -> Lanes:
         """So many registers' worth of lanes, or a scalar."""
         format = self.program.format
         count = None if registers is None else registers * self.target.register_bits // format.width
-        return Lanes(self.builder, self.target, format, count)
+        return kind(self.builder, self.target, format, count)
 
     def wide_lanes(self) -> Lanes:
         """Independent chains hide each other's latency, but a long program would only spill and compile slowly."""

@@ -1,8 +1,8 @@
 """Graph operations as LLVM vector instructions."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from functools import partial, reduce
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -103,15 +103,41 @@ class Lanes:
 
     def _branch(self, step: Step, values: MutableMapping[Value, ir.Value]) -> ir.Value:
         mask, yes, no = step.value.args
-        needed, usual = self.any(values[mask]), self.builder.block
+        needed, usual = self._may_hold(mask, values), self.builder.block
         with self.builder.if_then(needed, likely=False):
             inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
             self.run(step.rare, inner)
             blend, rare = self.builder.select(values[mask], inner[yes], values[no]), self.builder.block
-        result = self.builder.phi(blend.type)
-        result.add_incoming(values[no], usual)
-        result.add_incoming(blend, rare)
+        return self.merge((values[no], usual), (blend, rare))
+
+    def _may_hold(self, mask: Value, values: Mapping[Value, ir.Value]) -> ir.Value:
+        """True if `mask` holds in any lane, and perhaps for a NaN.
+
+        With AVX-512, masks are dear to combine. A number far from zero shows in the maximum of the bit patterns.
+        """
+        count = self.target.register_bits // self.format.width
+        if mask.op == "lt" and self.width > count and self.target.has("avx512f"):
+            low, high = mask.args
+            for number, limit, sign, kind in ((low, high, -1, "u"), (high, low, 1, "s")):
+                if limit.literal is not None and limit.literal * sign > 0:
+                    registers = self.registers(self.builder.bitcast(values[number], self.ints), count)
+                    farthest = reduce(partial(self.call, f"{kind}max"), registers)
+                    compare = self.builder.icmp_signed if kind == "s" else self.builder.icmp_unsigned
+                    return self.any(compare(">", farthest, _Splat(farthest.type, limit.data)))
+        return self.any(values[mask])
+
+    def merge(self, *incoming: tuple[ir.Value, ir.Block]) -> ir.Value:
+        """The value from whichever block came before."""
+        result = self.builder.phi(incoming[0][0].type)
+        for value, block in incoming:
+            result.add_incoming(value, block)
         return result
+
+    def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.fmul(a, b)
+
+    def divide(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.fdiv(a, b)
 
 
 Instruction = Callable[[Lanes, Value, Sequence[ir.Value]], ir.Value]
@@ -126,10 +152,12 @@ def _intrinsic(name: str) -> Instruction:
 
 
 _INSTRUCTIONS: dict[tuple[str, str], Instruction] = {
-    **{(op, "float"): _plain(f"f{op}") for op in ("add", "sub", "mul", "div", "neg")},
+    **{(op, "float"): _plain(f"f{op}") for op in ("add", "sub", "neg")},
     **{(op, "int"): _plain(op) for op in ("add", "sub", "xor")},
     **{(op, kind): _plain(f"{op}_") for op in ("and", "or") for kind in ("int", "bool")},
     **{(op, kind): _plain("select") for op in ("select", "rarely") for kind in ("float", "int")},
+    ("mul", "float"): lambda lanes, node, args: lanes.multiply(*args),
+    ("div", "float"): lambda lanes, node, args: lanes.divide(*args),
     ("fma", "float"): _intrinsic("fma"),
     ("sqrt", "float"): _intrinsic("sqrt"),
     ("abs", "float"): _intrinsic("fabs"),

@@ -1,12 +1,13 @@
 """The vector loop: an elementwise program over contiguous elements, as a routine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from llvmlite import ir
 
 from ..graph import Program, Value
 from ..plan import SCALAR, Element
-from . import storage
+from . import storage, subnormals
 from .frame import Frame
 from .lanes import BIT, I64, Lanes, call_intrinsic
 from .loops import Bounds, count_up
@@ -32,27 +33,44 @@ def build_span(program: Program, elements: Sequence[Element], target: Target, *,
     body_stop = builder.add(body_start, builder.and_(builder.sub(stop, body_start), I64(-lanes.width)))
 
     builder.call(edge, [table, arguments, start, body_start])
-    (_run_large if large else _run_cached)(frame, lanes, (body_start, body_stop, lanes.width))
+    (_run_large if large else _run_cached)(frame, lanes, (body_start, body_stop, lanes.width), edge)
     builder.call(edge, [table, arguments, body_stop, stop])
     builder.ret_void()
     return frame.function
 
 
-def _run_cached(frame: Frame, lanes: Lanes, bounds: Bounds) -> None:
+@contextmanager
+def _steps(frame: Frame, bounds: Bounds, edge: ir.Function) -> Iterator[ir.Value]:
+    """A loop over the bounds, which may leave stretches of subnormals to `edge`."""
+    builder, (start, stop, step) = frame.builder, bounds
+    if not subnormals.are_worth_avoiding(frame):
+        with count_up(builder, *bounds) as index:
+            yield index
+        return
+    with count_up(builder, start, stop, subnormals.SAMPLE_EVERY) as first:
+        end = frame.lanes(None).call("smin", builder.add(first, I64(subnormals.SAMPLE_EVERY)), stop)
+        with builder.if_else(subnormals.found_at(frame, first), likely=False) as (found, ordinary):
+            with found:
+                builder.call(edge, [*frame.function.args[:2], first, end])
+            with ordinary, count_up(builder, first, end, step) as index:
+                yield index
+
+
+def _run_cached(frame: Frame, lanes: Lanes, bounds: Bounds, edge: ir.Function) -> None:
     scalars = frame.scalars(lanes)
-    with count_up(frame.builder, *bounds) as index:
+    with _steps(frame, bounds, edge) as index:
         for bits, address in _compute(frame, lanes, scalars, index):
             storage.store(frame.builder, bits, address)
 
 
-def _run_large(frame: Frame, lanes: Lanes, bounds: Bounds) -> None:
+def _run_large(frame: Frame, lanes: Lanes, bounds: Bounds, edge: ir.Function) -> None:
     builder, scalars = frame.builder, frame.scalars(lanes)
     ahead, streaming = frame.field(AHEAD), builder.trunc(frame.field(STREAM), BIT)
     for output in frame.outputs:
         offset = builder.and_(frame.address(output, bounds[0]), I64(CACHE_LINE - 1))
         streaming = builder.and_(streaming, builder.icmp_unsigned("==", offset, I64(0)))
 
-    with count_up(builder, *bounds) as index:
+    with _steps(frame, bounds, edge) as index:
         for array, element in enumerate(frame.elements[: frame.program.input_count]):
             if element.dtype != SCALAR:
                 storage.prefetch(builder, builder.add(frame.address(array, index), ahead), lanes.width * element.size)
@@ -68,8 +86,9 @@ def _run_large(frame: Frame, lanes: Lanes, bounds: Bounds) -> None:
 
 
 def _build_edge(frame: Frame) -> ir.Function:
-    """The same program under a mask, for the ends of a span."""
-    lanes, (_, _, start, stop) = frame.lanes(1), frame.function.args
+    """The same program under a mask, for the ends of a span, and for its subnormals."""
+    lanes = frame.lanes(1, subnormals.SubnormalLanes if subnormals.are_worth_avoiding(frame) else Lanes)
+    _, _, start, stop = frame.function.args
     scalars = frame.scalars(lanes)
     with count_up(frame.builder, start, stop, lanes.width) as index:
         mask = lanes.before(stop, index)
