@@ -12,7 +12,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-from actfuse_kernels.elementary.constants import NORMAL_PEAK
+from actfuse_kernels.elementary.constants import GELU_CUBIC, TAIL_SLOPE
 from actfuse_kernels.graph import FLOAT32, FLOAT64, Format
 
 TARGET = Path(__file__).parents[1] / "kernels/actfuse_kernels/elementary/coefficients.py"
@@ -23,7 +23,10 @@ Curve = Callable[[mp.mpf], mp.mpf]
 
 @dataclass(frozen=True)
 class Fit:
-    """P(t)/Q(t) ≈ exact(t), where Q's leading coefficient is 1. Tuples have an entry for each format."""
+    """P(t)/Q(t) ≈ exact(t), where a ratio's P and Q both have the leading coefficient 1.
+
+    Tuples have an entry for each format.
+    """
 
     name: str
     meaning: str
@@ -56,17 +59,18 @@ class Fit:
         with mp.workdps(DIGITS):
             nodes = self.nodes(format, 8 * (terms + degree) + 40)
             exact = [self.exact(t, format) for t in nodes]
+            free = terms - bool(degree)
             rows = [
-                [*(t**k for k in range(terms)), *(-f * t**k for k in range(degree))][::-1]
+                [*(t**k for k in range(free)), *(-f * t**k for k in range(degree))][::-1]
                 for t, f in zip(nodes, exact, strict=True)
             ]
-            targets = [f * t**degree for t, f in zip(nodes, exact, strict=True)]
+            targets = [f * t**degree - (t**free if degree else 0) for t, f in zip(nodes, exact, strict=True)]
             emphasis, divisor = [mp.mpf(1)] * len(nodes), [1.0]
             for turn in range(rounds):
                 keep = (lambda value: value) if turn < rounds - 1 else lambda value: format.round(Fraction(str(value)))
                 weights = [e * (self.weight(t) / _at(divisor, t)) ** 2 for e, t in zip(emphasis, nodes, strict=True)]
                 solution = _least_squares(rows, targets, weights, keep)[::-1]
-                numerator, divisor = solution[:terms], [*solution[terms:], 1.0]
+                numerator, divisor = [*solution[:free], 1.0][:terms], [*solution[free:], 1.0]
                 errors = self._errors(format, nodes, numerator, divisor)
                 if turn >= 3:  # by now Q has settled
                     largest = max(errors)
@@ -96,12 +100,24 @@ def _least_squares(
 
 
 @cache
-def _inverse_mills(t: mp.mpf) -> mp.mpf:
-    return mp.exp(-t * t / 2) / mp.ncdf(-t)
+def _tail_divisor(t: mp.mpf) -> mp.mpf:
+    return mp.exp(-t * t / 2) / mp.ncdf(-t) / 2
 
 
 def _shrink(t: mp.mpf) -> mp.mpf:
     return (mp.sqrt(t) - mp.tanh(mp.sqrt(t))) / mp.sqrt(t)
+
+
+def _growth(name: str, spelling: str, rate: Fraction) -> Fit:
+    reach = round(0.34675 / abs(rate), 4)
+    return Fit(
+        name,
+        f"e^(k·t) = 1 + t·P(t), with k = {spelling}",
+        exact=lambda t, _: mp.expm1(t * rate.numerator / rate.denominator) / t,
+        weight=lambda t: abs(t) * mp.exp(-t * float(rate)),
+        intervals=((-reach, reach),) * 2,
+        terms=(6, 11),
+    )
 
 
 FITS = (
@@ -139,21 +155,15 @@ FITS = (
     ),
     Fit(
         "NORMAL_TAIL",
-        "e^(−t²/2)/Φ(−t) = 2 + t·(√2π − P(t)/Q(t)), with √2π rounded",
-        exact=lambda t, format: format.round(1 / NORMAL_PEAK) - (_inverse_mills(t) - 2) / t,
-        weight=lambda t: t / _inverse_mills(t),
+        "½·e^(−t²/2)/Φ(−t) = 1 + t·(TAIL_SLOPE − P(t)/Q(t))",
+        exact=lambda t, format: format.round(TAIL_SLOPE[format.name]) - (_tail_divisor(t) - 1) / t,
+        weight=lambda t: t / _tail_divisor(t),
         intervals=((0.0, 14.6), (0.0, 38.8)),
         terms=(4, 10),
         divisor_degrees=(4, 10),
     ),
-    Fit(
-        "HALF_DECAY",
-        "e^(−t/2) = 1 + t·P(t)",
-        exact=lambda t, _: mp.expm1(-t / 2) / t,
-        weight=lambda t: abs(t) * mp.exp(t / 2),
-        intervals=((-0.6935, 0.6935),) * 2,
-        terms=(6, 11),
-    ),
+    _growth("HALF_DECAY", "−1/2", Fraction(-1, 2)),
+    _growth("CUBIC_GROWTH", "GELU_CUBIC", GELU_CUBIC),
 )
 
 

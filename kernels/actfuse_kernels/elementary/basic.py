@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 from ..graph import Operand, Value, fma, from_bits, to_bits, where
 
@@ -54,9 +55,30 @@ def reciprocal(x: Value) -> Value:
     return estimate
 
 
-def horner(x: Value, polynomial: Polynomial) -> Value:
-    *lower, highest = polynomial[x.format.name]
-    total = x.like(highest)
-    for coefficient in reversed(lower):
-        total = x + coefficient if total.literal == 1 else fma(total, x, coefficient)
+def horner(x: Value, polynomial: Polynomial, square: Value | None = None) -> Value:
+    """If x² is at hand, the highest terms take as many steps as ever, but some of them only add.
+
+    Processors have adders that stand idle beside the fma units.
+    """
+    terms = list(polynomial[x.format.name])
+    if square is None:
+        total = x.like(terms.pop())
+    else:
+        count = 4 if terms[-1] == 1 else 5
+        terms, total = terms[:-count], _by_square(x, square, terms[-count:])
+    for coefficient in reversed(terms):
+        total = _multiply_add(total, x, coefficient)
     return total
+
+
+def _by_square(x: Value, square: Value, terms: Sequence[float]) -> Value:
+    """A cubic or a quartic, as (x² + c1/c3)·quotient + a constant."""
+    c0, c1, c2, c3, c4 = map(Fraction, [*terms, 0][:5])
+    offset = Fraction(x.format.round(c1 / c3))
+    middle = Fraction(x.format.round(c2 - offset * c4))
+    quotient = _multiply_add(x.like(c3), x, middle)
+    return fma(square + offset, fma(square, c4, quotient) if c4 else quotient, c0 - offset * middle)
+
+
+def _multiply_add(factor: Value, x: Value, addend: Operand) -> Value:
+    return x + addend if factor.literal == 1 else fma(factor, x, addend)

@@ -96,51 +96,51 @@ TANH_SHRINK = {
     ),
 }
 
-# e^(−t²/2)/Φ(−t) = 2 + t·(√2π − P(t)/Q(t)), with √2π rounded
+# ½·e^(−t²/2)/Φ(−t) = 1 + t·(TAIL_SLOPE − P(t)/Q(t))
 NORMAL_TAIL = {
     "float32": (  # 0 ≤ t ≤ 14.6
-        _hex("0x1.79b264p+6"),
-        _hex("0x1.cf68cep+5"),
-        _hex("0x1.04d224p+4"),
-        _hex("0x1.ffef76p+0"),
+        _hex("0x1.6c5f9p+5"),
+        _hex("0x1.c57f02p+4"),
+        _hex("0x1.0183a4p+3"),
+        _hex("0x1.p+0"),
     ),
     "float64": (  # 0 ≤ t ≤ 38.8
-        _hex("0x1.b805e7c1234eep+20"),
-        _hex("0x1.2e5ac9ca30021p+21"),
-        _hex("0x1.9ceb949f310d5p+20"),
-        _hex("0x1.68230bff01bdcp+19"),
-        _hex("0x1.b5d79e4a15e4ap+17"),
-        _hex("0x1.7f10e53b9f3d9p+15"),
-        _hex("0x1.e20e379f9ebbfp+12"),
-        _hex("0x1.a5de437c2a221p+9"),
-        _hex("0x1.d5275d6f71fa3p+5"),
-        _hex("0x1.fffffffff3eb8p+0"),
+        _hex("0x1.842ad57e9ffb2p+19"),
+        _hex("0x1.0e72c7f1f4513p+20"),
+        _hex("0x1.75d51a5427518p+19"),
+        _hex("0x1.49df86b28c793p+18"),
+        _hex("0x1.95d086a847d35p+16"),
+        _hex("0x1.6773c524d7d99p+14"),
+        _hex("0x1.ca5a69adae318p+11"),
+        _hex("0x1.96fb19a718b06p+8"),
+        _hex("0x1.cc146a8a25f4fp+4"),
+        _hex("0x1.p+0"),
     ),
 }
 NORMAL_TAIL_DIVISOR = {
     "float32": (  # 0 ≤ t ≤ 14.6
-        _hex("0x1.9ea92p+6"),
-        _hex("0x1.7ac32p+6"),
-        _hex("0x1.46d2a4p+5"),
-        _hex("0x1.2cbe38p+3"),
+        _hex("0x1.90080ap+6"),
+        _hex("0x1.70ede6p+6"),
+        _hex("0x1.40a76ap+5"),
+        _hex("0x1.2980bep+3"),
         _hex("0x1.p+0"),
     ),
     "float64": (  # 0 ≤ t ≤ 38.8
-        _hex("0x1.e315f30687347p+20"),
-        _hex("0x1.946709488c8fcp+21"),
-        _hex("0x1.4f435590d4d97p+21"),
-        _hex("0x1.64037d662a015p+20"),
-        _hex("0x1.09bb97afae8e3p+19"),
-        _hex("0x1.221c6934f1cc3p+17"),
-        _hex("0x1.d4a28fbb09e44p+14"),
-        _hex("0x1.14eb2e5eedf68p+12"),
-        _hex("0x1.cc30571fe6aedp+8"),
-        _hex("0x1.e934f08f18588p+4"),
+        _hex("0x1.aa27b7fedadc9p+20"),
+        _hex("0x1.68d5ae76f2a74p+21"),
+        _hex("0x1.2e3c449915b56p+21"),
+        _hex("0x1.4433925efede4p+20"),
+        _hex("0x1.e90051455fd5cp+18"),
+        _hex("0x1.0dd5f8b9b9b4ep+17"),
+        _hex("0x1.b8f281f06e7b2p+14"),
+        _hex("0x1.07d87d2da05d5p+12"),
+        _hex("0x1.bc9737220efeap+8"),
+        _hex("0x1.e021fdaa14e87p+4"),
         _hex("0x1.p+0"),
     ),
 }
 
-# e^(−t/2) = 1 + t·P(t)
+# e^(k·t) = 1 + t·P(t), with k = −1/2
 HALF_DECAY = {
     "float32": (  # -0.6935 ≤ t ≤ 0.6935
         _hex("-0x1.p-1"),
@@ -165,12 +165,38 @@ HALF_DECAY = {
     ),
 }
 
+# e^(k·t) = 1 + t·P(t), with k = GELU_CUBIC
+CUBIC_GROWTH = {
+    "float32": (  # -4.8595 ≤ t ≤ 4.8595
+        _hex("0x1.2444f4p-4"),
+        _hex("0x1.4dad6p-9"),
+        _hex("0x1.fbecd6p-15"),
+        _hex("0x1.21eed6p-20"),
+        _hex("0x1.0a509p-26"),
+        _hex("0x1.97e0ccp-33"),
+    ),
+    "float64": (  # -4.8595 ≤ t ≤ 4.8595
+        _hex("0x1.2444f2a4d8b4bp-4"),
+        _hex("0x1.4dad5c19dbec5p-9"),
+        _hex("0x1.fbef79d39b07p-15"),
+        _hex("0x1.21f2fa009257bp-20"),
+        _hex("0x1.08d296d1427d1p-26"),
+        _hex("0x1.931f5ebc6c94bp-33"),
+        _hex("0x1.06fdea3c284b7p-39"),
+        _hex("0x1.2c402750365a5p-46"),
+        _hex("0x1.30b487004febcp-53"),
+        _hex("0x1.170aff293db4fp-60"),
+        _hex("0x1.cd781bfaf701p-68"),
+    ),
+}
+
 # The largest relative error that each causes.
 ERRORS = {
     "EXPM1": {"float32": 1.5e-08, "float64": 3.2e-19},
     "ATANH": {"float32": 4.8e-09, "float64": 1.4e-18},
     "COTH": {"float32": 3.1e-10, "float64": 2.5e-18},
     "TANH_SHRINK": {"float32": 6.2e-09, "float64": 1.4e-18},
-    "NORMAL_TAIL": {"float32": 2.0e-08, "float64": 2.9e-18},
+    "NORMAL_TAIL": {"float32": 2.3e-08, "float64": 5.3e-18},
     "HALF_DECAY": {"float32": 4.6e-09, "float64": 4.3e-18},
+    "CUBIC_GROWTH": {"float32": 4.6e-09, "float64": 4.1e-18},
 }

@@ -15,3 +15,8 @@ LN2 = Fraction(_CONTEXT.ln(Decimal(2)))
 SQRT_HALF = _root(Fraction(1, 2))
 NORMAL_PEAK = _root(1 / (2 * PI))
 """The normal density at 0."""
+TAIL_SLOPE = {"float32": 1 / (2 * NORMAL_PEAK) + Fraction(18, 2**23), "float64": 1 / (2 * NORMAL_PEAK)}
+"""√(π/2). Raising it a little in float32 halves the error of the fit that is subtracted from it."""
+GELU_LINEAR = 4 * NORMAL_PEAK
+GELU_CUBIC = GELU_LINEAR * Fraction("0.044715")
+"""(1 + tanh y)/2 is σ(2y), so the tanh form of GELU is x·σ(GELU_LINEAR·x + GELU_CUBIC·x³)."""

@@ -11,7 +11,7 @@ from ..graph import Format, Value, fma, from_bits, rarely, to_bits, where
 from . import coefficients
 from .basic import at_least, horner
 from .constants import LN2
-from .twofold import Twofold, quick_two_sum, shortened, split, two_sum
+from .twofold import Exponent, Product, Twofold, quick_two_sum, shortened, split, two_sum
 
 
 def normal_reach(format: Format) -> int:
@@ -87,61 +87,57 @@ def power_of_two(field: Value) -> Value:
     return from_bits(field << field.format.fraction_bits)
 
 
-def nearest_multiple(x: Value, step: Fraction, lift: Value | None = None) -> tuple[Value, Value]:
+def nearest_multiple(x: Value, step: Fraction, lift: Value | int = 0) -> tuple[Value, Value]:
     """The integer n nearest to x / step, shifted and plain."""
-    base = x.like(shift(x.format)) if lift is None else lift + shift(x.format)
+    base = x.like(lift + shift(x.format))
     shifted = fma(x, 1 / step, base)
     return shifted, shifted - base
 
 
-def reduce(z: Twofold, *, roughly: bool = False, lift: Value | None = None) -> Reduction:
+def reduce(z: Exponent, *, roughly: bool = False, lift: Value | int = 0) -> Reduction:
     """`roughly` drops the low part of ln 2, for results in which e^z fades faster than n grows.
 
     With `lift`, the power of two is 2^(n + lift).
     """
+    if isinstance(z, Product):
+        return _reduce_product(z, lift)
     shifted, n = nearest_multiple(z.high, LN2, lift)
     ln2_high, ln2_low = split(LN2, n)
     r = z.plus_low(fma(n, -ln2_high, z.high))  # the fma is exact: its terms cancel
     r = r if roughly else fma(n, -ln2_low, r)
-    return Reduction(shifted, fma(r * r, horner(r, coefficients.EXPM1), r))
+    return Reduction(shifted, fma(r * r, horner(r, coefficients.EXPM1, r * r), r))
 
 
-def vanishing(z: Twofold, body: Callable[[Exp, Exp], Value]) -> Value:
+def _reduce_product(z: Product, lift: Value | int) -> Reduction:
+    format, step = z.x.format, LN2 / z.rate
+    shifted, n = nearest_multiple(z.rough, step, lift)
+    places = format.fraction_bits - format.bias.bit_length() - int(step).bit_length()
+    short = shortened(step, places)  # times n, it is exact
+    t = fma(n, short - step, fma(z.x, z.factor.high, n * -short))
+    t = t if z.factor.low is None else fma(z.x, z.factor.low, t)
+    return Reduction(shifted, t * horner(t, z.growth))
+
+
+def vanishing(z: Exponent, body: Callable[[Exp, Exp], Value], *, lift: int = 0) -> Value:
     """A result that is proportional to e^z as z → −inf, right down into the subnormals. z ≤ `normal_reach`.
 
-    `body(lead, e)` gets e^z twice: `lead` for the factor that the result is proportional to, and `e` for
+    `body(lead, e)` gets 2^lift·e^z twice: `lead` for the factor that the result is proportional to, and `e` for
     all else. Far out, `e` is zero and `lead` is scaled up, so that the result rounds once when scaled back.
     """
-    return _vanishing(reduce(z), lambda depth: z.high < -depth, body)
-
-
-def vanishing_gaussian(x: Value, body: Callable[[Exp, Exp], Value]) -> Value:
-    """`vanishing` for z = −x²/2."""
-    return _vanishing(_reduce_gaussian(x), lambda depth: x * x > 2 * depth, body)
-
-
-def minus_gaussian(base: Value, factor: Value, x: Value) -> Value:
-    """base − factor·e^(−x²/2). In the usual case the power of two rides on the subtraction."""
-    reduction, reach = _reduce_gaussian(x), 2 * normal_reach(x.format)
-    fraction = fma(factor, reduction.excess, factor)
-    first, second = reduction.halves()
-    tail = where(x * x > 2 * deepest(x.format), base, fma(fraction * first, -second, base))
-    return rarely(x * x > reach, tail, fma(fraction, -reduction.exp.power, base))
-
-
-def _reduce_gaussian(x: Value) -> Reduction:
-    """The reduction of −x²/2. The square enters through an fma, so it is not rounded until it is reduced."""
-    shifted, n = nearest_multiple(x * x, -2 * LN2)
-    step = shortened(2 * LN2, x.format.fraction_bits - x.format.bias.bit_length() - 2)  # times n, it is exact
-    t = fma(n, 2 * LN2 - step, fma(x, x, n * step))
-    return Reduction(shifted, t * horner(t, coefficients.HALF_DECAY))
-
-
-def _vanishing(reduction: Reduction, beyond: Callable[[int], Value], body: Callable[[Exp, Exp], Value]) -> Value:
+    reduction = reduce(z, lift=lift)
     format, zero = reduction.excess.format, reduction.excess.like(0)
     first, second = reduction.halves()
-    tail = where(beyond(deepest(format)), 0, body(Exp(first, reduction.excess), Exp(zero, zero)) * second)
-    return rarely(beyond(normal_reach(format)), tail, body(reduction.exp, reduction.exp))
+    tail = where(z.below(-deepest(format)), 0, body(Exp(first, reduction.excess), Exp(zero, zero)) * second)
+    return rarely(z.below(-normal_reach(format)), tail, body(reduction.exp, reduction.exp))
+
+
+def minus_vanishing(base: Value, factor: Value, z: Exponent, *, lift: int = 0) -> Value:
+    """base − factor·2^lift·e^z. In the usual case the power of two rides on the subtraction."""
+    reduction, format = reduce(z, lift=lift), base.format
+    fraction = fma(factor, reduction.excess, factor)
+    first, second = reduction.halves()
+    tail = where(z.below(-deepest(format)), base, fma(fraction * first, -second, base))
+    return rarely(z.below(-normal_reach(format)), tail, fma(fraction, -reduction.exp.power, base))
 
 
 def exp(x: Value) -> Value:

@@ -14,7 +14,7 @@ from .exponential import (
     reduce,
     vanishing,
 )
-from .twofold import Twofold
+from .twofold import Exponent, Twofold
 
 
 def times_logistic(factor: Value, z: Twofold) -> Value:
@@ -22,14 +22,15 @@ def times_logistic(factor: Value, z: Twofold) -> Value:
     format = factor.format
     # Beyond this, 1 + 2^n is not exact.
     reach = int((format.fraction_bits + 0.5) * LN2)
-    return over_one_plus(factor, reduce(-z.at_most(negligible(format))), z.high, reach)
+    return over_one_plus(factor, reduce(-z.at_most(negligible(format))), z, reach)
 
 
-def over_one_plus(factor: Value, decay: Reduction, z: Value, reach: int) -> Value:
+def over_one_plus(factor: Value, decay: Reduction, z: Exponent, reach: int) -> Value:
     """factor / (1 + e^−z), given the reduction of −z. Below −reach, 2^n is taken out of the divisor."""
     first, second = decay.halves(inverse=True)
     tail = factor * first / (fma(first, second, decay.excess) + 1) * second
-    return rarely(z < -reach, where(z < -deepest(z.format), 0, tail), factor / decay.exp.plus_one)
+    vanished = z.below(-deepest(factor.format))
+    return rarely(z.below(-reach), where(vanished, 0, tail), factor / decay.exp.plus_one)
 
 
 def _one_plus_squared(e: Exp) -> Value:
@@ -51,7 +52,7 @@ def bell_slope(z: Twofold, scale: Value, divisor: Value | None = None) -> Value:
     return times_sign(vanishing(-abs(z), body), z.high)
 
 
-def gated_slope(z: Twofold, stretch: Twofold) -> Value:
+def gated_slope(z: Exponent, stretch: Twofold) -> Value:
     """The derivative of x·σ(z(x)) for an odd z, where stretch = |x|·z′(x)."""
 
     def left(lead: Exp, e: Exp) -> Value:
@@ -59,10 +60,10 @@ def gated_slope(z: Twofold, stretch: Twofold) -> Value:
         return numerator / _one_plus_squared(e)
 
     slope = vanishing(-abs(z), left)
-    return where(z.high < 0, slope, 1 - slope)
+    return where(z.below(0), slope, 1 - slope)
 
 
-def gated_curvature(z: Twofold, even: Value, odd: Value, scale: Value) -> Value:
+def gated_curvature(z: Exponent, even: Value, odd: Value, scale: Value) -> Value:
     """scale·σ′(z)·(even − odd·tanh|z/2|): the second derivative of x·σ(z(x))."""
 
     def body(lead: Exp, e: Exp) -> Value:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..graph import Operand, Value, fma, where
-from .basic import at_least, at_most, times_sign
+from .basic import Polynomial, at_least, at_most, times_sign
 
 
 class Twofold(NamedTuple):
@@ -32,6 +33,38 @@ class Twofold(NamedTuple):
 
     def plus_low(self, x: Value) -> Value:
         return x if self.low is None else x + self.low
+
+    def below(self, limit: int) -> Value:
+        return -self.high > -limit if self.high.op == "neg" else self.high < limit
+
+
+@dataclass(frozen=True)
+class Product:
+    """rate·x·factor, as an exponent. It is not multiplied out, and so not rounded, until it is reduced."""
+
+    rate: Fraction
+    x: Value
+    factor: Twofold
+    growth: Polynomial
+    """(e^(rate·t) − 1)/t."""
+
+    def __neg__(self) -> Product:
+        return replace(self, x=-self.x)
+
+    def __abs__(self) -> Product:
+        """For a positive rate and factor."""
+        return replace(self, x=abs(self.x))
+
+    @property
+    def rough(self) -> Value:
+        """x·factor, rounded."""
+        return self.x * self.factor.high
+
+    def below(self, limit: int) -> Value:
+        return self.rough < limit / self.rate if self.rate > 0 else self.rough > limit / self.rate
+
+
+Exponent = TypeVar("Exponent", Twofold, Product)
 
 
 def split(exact: Fraction, like: Value) -> tuple[float, float]:

@@ -55,14 +55,13 @@ def log_sigmoid_curvature(x: Value) -> Value:
 
 @formula(max_ulp=4)
 def mish(x: Value) -> Value:
-    """x·tanh(softplus(x))."""
+    """x·tanh(softplus(x)). The exponential is lifted to e/2, and that plus its square is n/4."""
 
     def body(lead: Exp, e: Exp) -> Value:
-        square = e.value * e.value
-        two = x.like(2)
-        return x * (lead.times(two, plus=square) / (e.times(two, plus=square) + 2))
+        square, one = e.value * e.value, x.like(1)
+        return x * (lead.times(one, plus=square) / (e.times(one, plus=square) + 0.5))
 
-    return vanishing(Twofold(at_most(x, negligible(x.format) / 2)), body)
+    return vanishing(Twofold(at_most(x, negligible(x.format) / 2)), body, lift=-1)
 
 
 @mish.derivative(max_ulp=6.75, roots=(-1.1924312145154952,))
