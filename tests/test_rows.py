@@ -133,6 +133,15 @@ def test_a_subnormal_share_keeps_its_bits_in_a_gradient(backend, name, dy, scale
     assert ulp_error(got[1:], np.exp(scale * x[1:].astype(float)) * dy * scale) <= 8
 
 
+@each_function
+@pytest.mark.parametrize("top", [-10, 0, 30])
+def test_a_share_below_the_subnormals_counts_in_a_large_gradient(backend, name, top):
+    x, dy = np.array([top, top - 125], "float32"), 2.0**60
+    given = {"softmax": [0, dy], "log_softmax": [-dy, 0], "logsumexp": dy}[name]
+    got = on(backend, getattr(af, name).backward, np.array(given, "float32"), x)
+    assert ulp_error(got[1:], np.exp([-125.0]) * dy) <= 8
+
+
 def test_subnormal_logits_count_under_a_huge_scale(backend):
     x = np.array([3, 1], "float32") * np.float32(2.0**-149)
     assert largest_error("log_softmax", on(backend, af.log_softmax, x, scale=3e38), x, scale=3e38) <= 8
@@ -170,6 +179,44 @@ def test_logsumexp_may_write_into_its_own_input(backend):
     expected = on(backend, af.logsumexp, x, axis=0)
     whole, first = backend.put(x, x[0])
     assert_same_bits(backend.get(af.logsumexp(whole, axis=0, out=first)), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "keywords", [{}, {"scale": 1.3, "where": normal((700, 700), seed=3) > -3}], ids=["plain", "masked"]
+)
+def test_a_row_is_the_same_whatever_the_other_rows_and_the_last_call_held(dtype, axis, keywords):
+    """The CPU gambles on usual logits, a block of rows at a time, unless it has just lost."""
+    near = normal((700, 700), dtype)
+    far = near + np.expand_dims(np.resize([-900, 900, 2e4, -30], 700), axis).astype(dtype)
+    expected_near, expected_far = (af.softmax(x, axis=axis, **keywords) for x in (near, far))
+    for share in (0, 0.01, 0.5, 0.01, 0):
+        is_far = np.expand_dims(np.random.default_rng(0).random(700) < share, axis)
+        got = af.softmax(np.where(is_far, far, near), axis=axis, **keywords)
+        assert_same_bits(got, np.where(is_far, expected_far, expected_near))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_far_logits_survive_working_in_place(axis):
+    x = normal((300, 300))
+    for logits in (x, x + 100, x, x - 100):
+        same = logits.copy()
+        assert_same_bits(af.softmax(same, axis=axis, out=same), af.softmax(logits, axis=axis))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_every_top_keeps_its_subnormal_shares(backend, axis):
+    tops, gaps = np.arange(-40, 70, 0.0625), np.r_[0, 0, np.linspace(80, 106, 62)]
+    x = np.subtract.outer(tops, gaps).astype("float32")
+    x = x if axis else x.T.copy()
+    assert largest_error("softmax", on(backend, af.softmax, x, axis=axis), x, axis=axis) <= 8
+
+
+@pytest.mark.parametrize(("dtype", "highest"), [("float32", 40), ("float64", 640)])
+def test_a_lone_entry_gets_exactly_one(backend, dtype, highest):
+    x = np.c_[np.linspace(-15, highest, 5000), np.full(5000, -INF)].astype(dtype)
+    assert (on(backend, af.softmax, x) == [1, 0]).all()
 
 
 @each_function

@@ -56,7 +56,7 @@ def launcher(table: Table, size: int) -> Launch:
     return partial(pool.run, enter, table, pieces)
 
 
-def _traffic(plan: Plan, fresh: bool) -> Traffic:
+def traffic_of(plan: Plan, fresh: bool) -> Traffic:
     touched = sum(plan.size * plan.elements[array].size for array in plan.arrays if 0 not in plan.strides[array])
     # The system has just zeroed a fresh page, which leaves it in the cache.
     return Traffic(touched >= STREAM_FROM_BYTES and not fresh, PREFETCH_BYTES * (touched >= PREFETCH_FROM_BYTES))
@@ -65,7 +65,7 @@ def _traffic(plan: Plan, fresh: bool) -> Traffic:
 def prepare_map(program: Program, plan: Plan, *, fresh: bool) -> Launch:
     """A pass that sums nothing. `fresh` outputs are newly allocated."""
     if plan.contiguous:
-        traffic = _traffic(plan, fresh)
+        traffic = traffic_of(plan, fresh)
         table = [_span_address(program, plan, traffic), plan.size, piece_size(plan.size), *traffic]
         return launcher(np.array(table, np.int64), plan.size)
     grid = tiles.cut(plan)
@@ -77,7 +77,7 @@ def prepare_tiles(
     program: Program, plan: Plan, grid: Grid, grain: int, given: Mapping[int, Access], *, fresh: bool
 ) -> Launch:
     arrays = tiles.accesses(plan, grid, given)
-    stream, ahead = _traffic(plan, fresh)
+    stream, ahead = traffic_of(plan, fresh)
     if ahead and grid.rows == 1:
         # The processor's own prefetching loses its way at a gap between rows, so ask for the next row.
         pitches = (grid.strides[array][-2] for array in arrays if array < plan.input_count and not arrays[array].mover)

@@ -18,6 +18,8 @@ OVERHANG = 16
 """A vector of the state may reach this far past the last row."""
 PLANE = MAX_BLOCK + OVERHANG
 MAX_REDUCTIONS = 3
+DOUBTED = 2 * MAX_REDUCTIONS * PLANE
+"""The word after the planes: whether the stage's `doubt` held for a row."""
 
 
 class Reducer:

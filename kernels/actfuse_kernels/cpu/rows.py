@@ -1,17 +1,19 @@
 """Row programs: each thread takes a block of rows through all the stages while it is still in the cache."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
 from ..graph import FLOAT64, Program
-from ..graph.rows import Stage, stages
+from ..graph.rows import Stage, gamble, stages
 from ..plan import MAX_ARGUMENTS, Element, RowPlan
 from . import movers, pool
 from .frame import ALIGN_FROM, WIDEST_STEP
-from .launch import PREFETCH_BYTES, Launch, kernel_address, launcher, piece_size
-from .reducers import MAX_BLOCK, MAX_REDUCTIONS, OVERHANG, PLANE, REDUCERS
+from .launch import PREFETCH_BYTES, Launch, kernel_address, launcher, piece_size, traffic_of
+from .reducers import DOUBTED, MAX_BLOCK, MAX_REDUCTIONS, OVERHANG, PLANE, REDUCERS
 from .routine import (
     EXTENT,
     HEADER,
@@ -23,6 +25,7 @@ from .routine import (
     address_of,
     callback,
     invoke,
+    native,
     pointer,
     stack_words,
 )
@@ -35,11 +38,20 @@ ACROSS_FROM = 8
 """With fewer rows side by side than this, it is quicker to gather each row."""
 ACROSS_DEPTH = 16
 """How far a tile reaches along rows that lie side by side."""
+NARROW_BLOCK, NARROW_UP_TO = 256, 2048
+"""So many rows side by side, of up to this length, are still in the cache for their next pass."""
 
 # After the header, a table has these fields, and then each stage's own table.
-BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT, IDENTITIES = range(HEADER, HEADER + 4)
+BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT, FIRST_REDUCTION_COUNT = range(HEADER, HEADER + 4)
+GAMBLES = HEADER + 4
+"""Whether a gamble's table follows the last stage's."""
+CARRIER = HEADER + 5
+"""The output's slot if it holds a value between stages, or else 0."""
+LAST_DOUBTED = HEADER + 6
+"""Rows are mostly like those before, so no gamble follows a doubt. Threads may race on it: no bit depends on it."""
+IDENTITIES = HEADER + 7
 STAGE_OFFSETS = IDENTITIES + MAX_REDUCTIONS
-STAGE_TABLES = STAGE_OFFSETS + MAX_REDUCTIONS + 1
+STAGE_TABLES = STAGE_OFFSETS + MAX_REDUCTIONS + 2
 
 
 def prepare_rows(program: Program, plan: RowPlan, *, fresh: bool) -> Launch:
@@ -49,7 +61,8 @@ def prepare_rows(program: Program, plan: RowPlan, *, fresh: bool) -> Launch:
 
 
 def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Launch:
-    grid, across = _cut(plan, threads)
+    is_large = traffic_of(plan, fresh).ahead > 0
+    grid, across = _cut(plan, threads, is_large=is_large)
     output = plan.input_count
     # The output can hold a value between stages, if that loses no bits, and overwrites no input that is still needed.
     carrying = plan.elements[output] == Element(program.format.name) and _in_place(plan, grid, output)
@@ -60,21 +73,28 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
     # Where the next tile is not the one below, the prefetching runs along the columns.
     sideways = grid.counts[grid.row_axis] == 1 if across else grid.counts[grid.column_axis] > 1
     traffic = Traffic(ahead=PREFETCH_BYTES * sideways)
-    tables = []
-    for level, stage in enumerate(passes):
+
+    def table(passes: Sequence[Stage], level: int, *, computes_most: bool) -> Table:
+        stage = passes[level]
         arrays = [array for array in [*stage.inputs, *[output] * stage.touches_output] if array in plan.arrays]
         own = _one_per_row(plan, grid) if stage.outputs and not any(plan.strides[output][plan.row_start :]) else grid
         width = own.shape[own.column_axis]
-        walk = Walk(across, even=width < ALIGN_FROM and width % WIDEST_STEP == own.columns % WIDEST_STEP == 0)
+        even = width < ALIGN_FROM and width % WIDEST_STEP == own.columns % WIDEST_STEP == 0
+        # A block of whole rows stays in the cache, so one stage fetches the next. Rows side by side seldom fit.
+        walk = Walk(across, even, prefetches=is_large and (across or computes_most))
         build = partial(build_stage, program, passes, level, plan.elements, walk=walk)
-        kernel = kernel_address(program, (plan.elements, walk, carrying, level), build)
+        kernel = kernel_address(program, (plan.elements, walk, carrying, level, len(passes)), build)
         count = len(plan.elements) + program.parameter_count + 1
-        accesses = {array: _access(plan, own, array) for array in arrays}
-        tables.append(own.table(kernel, count, accesses, traffic=traffic))
+        return own.table(kernel, count, {array: _access(plan, own, array) for array in arrays}, traffic=traffic)
+
+    if both := gamble(*passes[:2]):
+        passes = (replace(passes[0], doubt=both.doubt), *passes[1:])
+    tables = [table(passes, level, computes_most=level == 1) for level in range(len(passes))]
+    tables += [table([both], 0, computes_most=True)] if both else []
     return launcher(_join(plan, grid, passes, tables), plan.size)
 
 
-def _cut(plan: RowPlan, threads: int) -> tuple[Grid, bool]:
+def _cut(plan: RowPlan, threads: int, *, is_large: bool) -> tuple[Grid, bool]:
     """The tiles, and whether the lanes run across the rows."""
     kept, along = plan.row_start - 1, len(plan.shape) - 1
     strides = {array: plan.strides[array] for array in plan.arrays}
@@ -86,6 +106,8 @@ def _cut(plan: RowPlan, threads: int) -> tuple[Grid, bool]:
     if across:
         # As wide as gives each thread a block, since memory is read fastest in long runs.
         widest = min(MAX_BLOCK, room // ACROSS_DEPTH) if buffered else MAX_BLOCK
+        if is_large and plan.size // plan.row_count <= NARROW_UP_TO:
+            widest = min(widest, NARROW_BLOCK)
         columns = min(plan.shape[kept], widest, -(-plan.row_count // threads // WIDEST_STEP) * WIDEST_STEP)
         return Grid(plan.shape, strides, along, kept, min(plan.shape[along], ACROSS_DEPTH), columns), True
     columns = min(plan.shape[along], room)
@@ -118,14 +140,32 @@ def _join(plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], tables: list[Tab
     identities = [REDUCERS[node.op].identity for stage in passes for node in stage.reductions]
     head = np.zeros(STAGE_TABLES, np.int64)
     head[:HEADER] = _driver(), blocks, max(1, piece_size(plan.size) * blocks // plan.size), *IN_CACHE
-    head[[BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = grid.tile_shape[plan.row_start - 1], len(tables), len(identities)
+    head[[BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = grid.tile_shape[plan.row_start - 1], len(passes), len(identities)
+    head[[FIRST_REDUCTION_COUNT, GAMBLES]] = len(passes[0].reductions), len(tables) > len(passes)
+    head[CARRIER] = plan.input_count * any(stage.saves is not None for stage in passes)
     head[IDENTITIES : IDENTITIES + len(identities)].view(FLOAT64.name)[:] = identities
     head[STAGE_OFFSETS : STAGE_OFFSETS + len(tables)] = np.cumsum([STAGE_TABLES, *map(len, tables[:-1])])
     return np.concatenate([head, *tables])
 
 
-_state = stack_words(2 * MAX_REDUCTIONS * PLANE)
+_state = stack_words(DOUBTED + 1)
 _words = stack_words(MAX_ARGUMENTS)
+
+
+@native
+def _reset(table: Words, state: Words, first: int) -> None:
+    for reduction in range(first, table[REDUCTION_COUNT]):
+        identity = table[IDENTITIES + reduction]
+        for row in range(table[BLOCK_ROWS] + OVERHANG):
+            state[2 * reduction * PLANE + row] = identity
+            state[(2 * reduction + 1) * PLANE + row] = 0
+
+
+@native
+def _run_stage(table: Words, level: int, passed: Words, block: int) -> None:
+    stage = pointer(address_of(table) + 8 * table[STAGE_OFFSETS + level], np.int64)
+    tiles = stage[EXTENT] // table[EXTENT]
+    invoke(stage[ROUTINE], (stage, passed, block * tiles, (block + 1) * tiles))
 
 
 def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
@@ -134,16 +174,21 @@ def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
     for slot in range(count):
         passed[slot] = arguments[slot]
     passed[count] = address_of(state)
+    state[DOUBTED] = 0
+    may_gamble = table[GAMBLES] != 0
+    for slot in range(table[CARRIER]):  # in place, a lost gamble would have overwritten the input
+        may_gamble &= arguments[slot] != arguments[table[CARRIER]]
+
     for block in range(start, stop):
-        for reduction in range(table[REDUCTION_COUNT]):
-            identity = table[IDENTITIES + reduction]
-            for row in range(table[BLOCK_ROWS] + OVERHANG):
-                state[2 * reduction * PLANE + row] = identity
-                state[(2 * reduction + 1) * PLANE + row] = 0
-        for level in range(table[STAGE_COUNT]):
-            stage = pointer(address_of(table) + 8 * table[STAGE_OFFSETS + level], np.int64)
-            tiles = stage[EXTENT] // table[EXTENT]
-            invoke(stage[ROUTINE], (stage, passed, block * tiles, (block + 1) * tiles))
+        gambles = may_gamble and not table[LAST_DOUBTED]
+        _reset(table, state, np.int64(0))
+        _run_stage(table, table[STAGE_COUNT] if gambles else 0, passed, block)
+        if table[LAST_DOUBTED] != state[DOUBTED]:
+            table[LAST_DOUBTED] = state[DOUBTED]
+        if gambles and state[DOUBTED]:
+            _reset(table, state, table[FIRST_REDUCTION_COUNT])
+        for level in range(2 if gambles and not state[DOUBTED] else 1, table[STAGE_COUNT]):
+            _run_stage(table, level, passed, block)
 
 
 @compiled_once

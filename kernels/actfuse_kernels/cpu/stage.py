@@ -12,13 +12,15 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from ..graph import Program, Step, Value
+from ..graph.program import schedule
 from ..graph.rows import Stage
+from ..graph.value import walk
 from ..plan import SCALAR, Element
 from . import storage
 from .frame import Frame
-from .lanes import I64, Lanes
+from .lanes import BIT, I64, Lanes
 from .loops import Bounds, count_up, fold
-from .reducers import REDUCERS, Reducer
+from .reducers import DOUBTED, REDUCERS, Reducer
 from .routine import AHEAD
 from .target import Target
 
@@ -34,6 +36,7 @@ class Walk(NamedTuple):
     across: bool
     even: bool
     """Whether the columns are few, and whole wide steps. Leaving out the code for edges then saves a fifth."""
+    prefetches: bool
 
 
 def build_stage(
@@ -44,6 +47,7 @@ def build_stage(
         builder.run_across()
     else:
         builder.run_along()
+    builder.report_doubt()
     builder.builder.ret_void()
     return builder.frame.function
 
@@ -56,10 +60,8 @@ class _StageBuilder:
         self.state, self.columns = frame.word(frame.argument_count), frame.word(frame.argument_count + 1)
         self.pitches = [frame.word(frame.argument_count + 2 + array) for array in range(len(frame.elements))]
         self.rows = self.builder.udiv(frame.function.args[3], self.columns)
-        # A block of whole rows is in the cache after its first pass, so the second, which has most to compute,
-        # fetches the next block. Rows that lie side by side seldom fit.
         inputs = [array for array in self.stage.inputs if frame.elements[array].dtype != SCALAR]
-        self.prefetched = inputs + list(frame.outputs) * self.stage.touches_output if walk.across or level == 1 else []
+        self.prefetched = inputs + list(frame.outputs) * self.stage.touches_output if walk.prefetches else []
         along_columns = frame.field(AHEAD)
         is_given = self.builder.icmp_unsigned("!=", along_columns, I64(0))
         self.ahead = [
@@ -68,6 +70,22 @@ class _StageBuilder:
 
     def reducer(self, node: Value, lanes: Lanes) -> Reducer:
         return REDUCERS[node.op](lanes, self.state, self.all_reductions.index(node))
+
+    def report_doubt(self) -> None:
+        """Each tile reports on its rows so far, so the block's last tile has the last word."""
+        if (doubt := self.stage.doubt) is None:
+            return
+        builder, lanes = self.builder, self.frame.lanes(1)
+        count, scalars = self.columns if self.walk.across else self.rows, self.frame.scalars(lanes)
+
+        def update(row: ir.Value, so_far: list[ir.Value]) -> list[ir.Value]:
+            needed = (node for node in walk([doubt]) if node in self.stage.reductions)
+            values = scalars | {node: self.reducer(node, lanes).result(row) for node in needed}
+            lanes.run(schedule([doubt], values), values)
+            return [builder.or_(so_far[0], builder.and_(values[doubt], lanes.before(count, row)))]
+
+        (doubted,) = fold(builder, (I64(0), count, lanes.width), [lanes.of(BIT)(None)], update)
+        storage.store(builder, builder.zext(lanes.any(doubted), I64), builder.add(self.state, I64(8 * DOUBTED)))
 
     def stretches(self, head: ir.Value | None = None) -> Iterator[tuple[Lanes, Bounds, bool]]:
         """The columns in wide steps; those before `head` and at the end go a register at a time, under a mask."""

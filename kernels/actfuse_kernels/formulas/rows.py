@@ -7,13 +7,15 @@ from ..elementary.constants import LN2
 from ..elementary.exponential import nearest_multiple, reduce
 from ..elementary.logarithm import log1p
 from ..elementary.twofold import divide, two_product
-from ..graph import Operand, Value, fma, where
+from ..graph import Operand, Value, fma, rarely, where
 from ..graph.rows import RowFunction, carry, row_max, row_sum
 
 LIFT = 64
 """The largest weight is near 2^LIFT, so that the smallest still have all their bits when they are divided."""
 LARGE = 4096
 """From this logit on, every entry that counts is so near the top that their difference is exact."""
+LOWEST_USUAL = -15
+"""A usual row's largest e^logit is at least 2 to this power."""
 
 
 class Row(NamedTuple):
@@ -24,6 +26,11 @@ class Row(NamedTuple):
     x: Value
     keep: Value
     scale: Value
+    fixes_lift: bool = False
+    """Whether usual rows all share one power of two, so that a back end can compute weights before it has the top.
+
+    That leaves room for a subnormal share, but not for a smaller one, which a gradient may bring back into range.
+    """
 
     @property
     def top(self) -> Value:
@@ -32,17 +39,28 @@ class Row(NamedTuple):
     def _if_large(self, large: Operand, small: Operand) -> Value:
         return where(abs(self.top * self.scale) >= LARGE, large, small)
 
+    @property
+    def _fixed_lift(self) -> int:
+        return self.x.format.fraction_bits + 2 - LOWEST_USUAL
+
+    def _unless_usual(self, value: Value, usual: int) -> Value:
+        if not self.fixes_lift:
+            return value
+        format, top = self.x.format, self.top * self.scale
+        highest = format.bias - format.fraction_bits - 14 - self._fixed_lift  # leaves room for the sum's reciprocal
+        return rarely(~((top > LOWEST_USUAL * LN2) & (top < highest * LN2)), value, usual)
+
     def _exp(self, offset_x: Value) -> Value:
         _, top_exponent = nearest_multiple(self._if_large(0, self.top) * self.scale, LN2)
+        lift = self._unless_usual(LIFT - top_exponent, self._fixed_lift)
         # At the floor, the power of two has an exponent field of zero, and is zero.
-        floor = (top_exponent - (LIFT + self.x.format.bias)) * LN2
-        logit = two_product(offset_x, self.scale).at_least(floor)
-        return reduce(logit, lift=LIFT - top_exponent).exp.value
+        floor = (lift + self.x.format.bias) * -LN2
+        return reduce(two_product(offset_x, self.scale).at_least(floor), lift=lift).exp.value
 
     @property
     def weight(self) -> Value:
         """e^(scale·x), times a factor that the whole row shares."""
-        return self.kept(self._exp(self.x - self._if_large(self.top, 0)))
+        return self.kept(self._exp(self.x - self._unless_usual(self._if_large(self.top, 0), 0)))
 
     def _share(self, lift: Operand) -> Value:
         """lift·weight / total, by a reciprocal in two parts, so that a lone entry gets exactly 1."""
@@ -80,7 +98,7 @@ class Row(NamedTuple):
 
 
 def softmax(x: Value, keep: Value, scale: Value) -> Value:
-    return where(keep, Row(x, keep, scale).share, 0)
+    return where(keep, Row(x, keep, scale, fixes_lift=True).share, 0)
 
 
 def softmax_backward(dy: Value, x: Value, keep: Value, scale: Value) -> Value:

@@ -7,9 +7,10 @@ and is never NaN; in a row that holds NaN it may be any of the other elements, o
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -47,6 +48,8 @@ class Stage:
     """A result of `steps` to store for each element."""
     restores: Value | None
     """What an earlier stage stored, if `steps` need it."""
+    doubt: Value | None = None
+    """A mask, from this stage's reductions, of the rows for which a `gamble` fails."""
 
     @property
     def touches_output(self) -> bool:
@@ -67,32 +70,55 @@ def stages(program: Program, *, carrying: bool = False) -> tuple[Stage, ...]:
     carried = rebuilt[marked[0]] if carrying and marked else None
 
     depth: dict[Value, int] = {}
-    varying: set[Value] = set()
     for node in walk(outputs):
         depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op in REDUCTIONS)
-        if node.op == "input" or (node.op not in REDUCTIONS and varying.intersection(node.args)):
-            varying.add(node)
-    all_reductions = [node for node in depth if node.op in REDUCTIONS]
-
-    result = []
-    stored: list[Value] = []
     last = max(depth.values())
 
-    def needs(node: Value) -> tuple[Value, ...]:
-        return node.args if node in varying and node not in stored else ()
-
+    result: list[Stage] = []
     for level in range(last + 1):
-        reductions = tuple(node for node in all_reductions if depth[node] == level + 1)
-        roots = [node.args[0] for node in reductions] or list(outputs)
-        needed = list(walk(roots, needs))
-        uniform = [node for node in needed if node not in varying]
-        steps = schedule(roots, [*uniform, *stored])
-        restores = carried if carried in stored and carried in needed else None
-        saves = carried if level < last and any(step.value is carried for step in steps) else None
-        stored += [saves] if saves is not None else []
-        row_steps = schedule(uniform, all_reductions)
-        result.append(Stage(row_steps, steps, reductions, () if reductions else outputs, saves, restores))
+        reductions = tuple(node for node in depth if node.op in REDUCTIONS and depth[node] == level + 1)
+        stored = any(stage.saves is not None for stage in result)
+        result.append(_stage(reductions, () if reductions else outputs, carried, stored=stored))
     return tuple(result)
+
+
+def _stage(reductions: tuple[Value, ...], outputs: tuple[Value, ...], carried: Value | None, *, stored: bool) -> Stage:
+    roots = [node.args[0] for node in reductions] or list(outputs)
+    varying: set[Value] = set()
+    for node in walk(roots):
+        if node.op == "input" or (node.op not in REDUCTIONS and varying.intersection(node.args)):
+            varying.add(node)
+    known = [carried] if stored and carried is not None else []
+    needed = list(walk(roots, lambda node: node.args if node in varying and node not in known else ()))
+    uniform = [node for node in needed if node not in varying]
+    steps = schedule(roots, [*uniform, *known])
+    row_steps = schedule(uniform, [node for node in walk(roots) if node.op in REDUCTIONS])
+    saves = carried if reductions and any(step.value is carried for step in steps) else None
+    return Stage(row_steps, steps, reductions, outputs, saves, carried if stored and carried in needed else None)
+
+
+def gamble(first: Stage, second: Stage) -> Stage | None:
+    """Both stages in one pass, if the second needs the first only in `rarely` nodes that hold for a whole row.
+
+    It assumes the usual case. If its `doubt` holds for no row, it has done just what they do. Otherwise the
+    first's results stand, and the second must be run.
+    """
+    guesses = [step.value for step in second.row_steps if step.value.op == "rarely"]
+    rebuilt = {node: node.args[2] for node in guesses}
+    reductions = transform(second.reductions, _folded, rebuilt)
+    if not (guesses and reductions) or any(node in first.reductions for node in walk(reductions)):
+        return None
+    carried = None if second.saves is None else rebuilt[second.saves]
+    both = _stage(first.reductions + reductions, (), carried, stored=False)
+    return replace(both, doubt=reduce(operator.or_, dict.fromkeys(node.args[0] for node in guesses)))
+
+
+def _folded(node: Value) -> Value:
+    """Python's floats round a sum or a product as float32 and float64 do, once they are rounded to it."""
+    if node.kind != "float" or node.op not in ("add", "sub", "mul"):
+        return node
+    apply, (a, b) = getattr(operator, node.op), node.args
+    return node.like(apply(a, b) if a.literal is None or b.literal is None else apply(a.literal, b.literal))
 
 
 @dataclass(frozen=True)
