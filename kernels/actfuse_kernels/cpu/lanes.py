@@ -7,7 +7,8 @@ from functools import partial, reduce
 from llvmlite import ir
 from numba.core import cgutils
 
-from ..graph import Format, Step, Value
+from ..graph import Format, Program, Step, Value
+from ..graph.program import schedule
 from .target import Target
 
 BIT, I8, I16, I32, I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
@@ -89,17 +90,37 @@ class Lanes:
         merged = self.builder.bitcast(reduce(self.builder.or_, self.registers(mask, lanes)), ir.IntType(lanes))
         return self.builder.icmp_unsigned("!=", merged, merged.type(0))
 
-    def run(self, steps: Iterable[Step], values: MutableMapping[Value, ir.Value]) -> None:
-        """Emit `steps`, adding their results to `values`, which must hold the inputs and parameters."""
+    def run(self, steps: Iterable[Step], values: MutableMapping[Value, ir.Value], *, rare: bool | None = None) -> None:
+        """Emit `steps`, adding their results to `values`, which must hold the inputs and parameters.
+
+        `rare` says whether any lane takes a rare case, if that is known.
+        """
         for step in steps:
             node = step.value
             if node in values:
                 continue
-            if node.op == "rarely" and self.count is not None:
+            if node.op == "rarely" and rare is False:
+                values[node] = values[node.args[2]]
+            elif node.op == "rarely" and rare is None and self.count is not None:
                 values[node] = self._branch(step, values)
             else:
                 self.run(step.rare, values)
                 values[node] = _INSTRUCTIONS[node.op, node.kind](self, node, [values[arg] for arg in node.args])
+
+    def run_forked(self, program: Program, mask: Value, values: MutableMapping[Value, ir.Value]) -> None:
+        """The outputs of a program whose rare cases share `mask`: an early test, and a copy of the rest on each side.
+
+        The usual side then keeps no registers for the rare one.
+        """
+        self.run(schedule([mask], values), values)
+        sides = []
+        with self.builder.if_else(self._may_hold(mask, values), likely=False) as branches:
+            for branch, rare in zip(branches, (True, False), strict=True):
+                with branch:
+                    inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
+                    self.run(program.steps, inner, rare=rare)
+                    sides.append((inner, self.builder.block))
+        values.update({node: self.merge(*((inner[node], end) for inner, end in sides)) for node in program.outputs})
 
     def _branch(self, step: Step, values: MutableMapping[Value, ir.Value]) -> ir.Value:
         mask, yes, no = step.value.args

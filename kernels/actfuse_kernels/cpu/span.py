@@ -15,6 +15,8 @@ from .routine import AHEAD, STREAM
 from .storage import CACHE_LINE
 from .target import Target
 
+SHORT_PROGRAM = 150
+"""Up to so many steps, a second copy of them is quick to compile."""
 LONG_PROGRAM = 1000
 
 
@@ -102,12 +104,16 @@ def _compute(
     frame: Frame, lanes: Lanes, scalars: dict[Value, ir.Value], index: ir.Value, mask: ir.Value | None = None
 ) -> list[tuple[ir.Value, ir.Value]]:
     """Each output's bits and address. All loads come before any store, so an output may be an input."""
-    values = dict(scalars)
-    for array in range(frame.program.input_count):
+    program, values = frame.program, dict(scalars)
+    for array in range(program.input_count):
         if (node := frame.leaf("input", array)) not in values:
             values[node] = storage.load(lanes, frame.elements[array], frame.address(array, index), mask)
-    lanes.run(frame.program.steps, values)
+    cases = {step.value.args[0] for step in program.steps if step.value.op == "rarely"}
+    if mask is None and len(cases) == program.input_count == 1 and len(program.steps) <= SHORT_PROGRAM:
+        lanes.run_forked(program, cases.pop(), values)  # measured to gain nothing for other programs
+    else:
+        lanes.run(program.steps, values)
     return [
         (storage.encode(lanes, frame.elements[array], values[output]), frame.address(array, index))
-        for array, output in zip(frame.outputs, frame.program.outputs, strict=True)
+        for array, output in zip(frame.outputs, program.outputs, strict=True)
     ]

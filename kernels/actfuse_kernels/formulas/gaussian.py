@@ -5,8 +5,8 @@ from fractions import Fraction
 
 from ..elementary import coefficients
 from ..elementary.basic import at_least, at_most, horner
-from ..elementary.constants import GELU_CUBIC, GELU_LINEAR, NORMAL_PEAK, TAIL_SLOPE
-from ..elementary.exponential import minus_vanishing, normal_reach, reduce, vanishing
+from ..elementary.constants import GELU_CUBIC, GELU_LINEAR, LN2, NORMAL_PEAK, TAIL_SLOPE
+from ..elementary.exponential import minus_vanishing, reduce, vanishing
 from ..elementary.logistic import gated_curvature, gated_slope, over_one_plus
 from ..elementary.twofold import Product, Twofold, shortened
 from ..graph import Value, fma, formula, where
@@ -55,7 +55,8 @@ def _cubic(x: Value) -> Product:
 @formula(max_ulp=3)
 def gelu_tanh(x: Value) -> Value:
     z = _cubic(at_most(x, 8))
-    return over_one_plus(x, reduce(-z), z, normal_reach(x.format))
+    reach = int((x.format.bias - 1) * LN2)  # as far as e^−z is finite, since in float32 that is only x = −10
+    return over_one_plus(x, reduce(-z), z, reach)
 
 
 @gelu_tanh.derivative(max_ulp=5.25, roots=(-0.7524614220710163,))
