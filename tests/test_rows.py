@@ -152,6 +152,11 @@ def test_a_difference_that_overflows_is_no_false_infinity(backend):
     np.testing.assert_array_equal(on(backend, af.log_softmax, x, scale=0.25), [0, -x[0] / 2])
 
 
+def test_a_top_that_overflows_when_scaled_is_no_masked_row(backend):
+    x = np.array([-3e38, -3.1e38], "float32")
+    np.testing.assert_array_equal(on(backend, af.softmax, x, scale=4), [1, 0])
+
+
 def test_empty_rows(backend):
     x = np.zeros((3, 0), "float32")
     assert on(backend, af.softmax, x).shape == (3, 0)

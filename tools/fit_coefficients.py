@@ -18,6 +18,8 @@ from actfuse_kernels.graph import FLOAT32, FLOAT64, Format
 TARGET = Path(__file__).parents[1] / "kernels/actfuse_kernels/elementary/coefficients.py"
 DIGITS = 100
 FORMATS = (FLOAT32, FLOAT64)
+REDUCED = 0.34675
+"""ln 2 / 2, with a margin for the rounding in a reduction."""
 Curve = Callable[[mp.mpf], mp.mpf]
 
 
@@ -70,7 +72,7 @@ class Fit:
                 keep = (lambda value: value) if turn < rounds - 1 else lambda value: format.round(Fraction(str(value)))
                 weights = [e * (self.weight(t) / _at(divisor, t)) ** 2 for e, t in zip(emphasis, nodes, strict=True)]
                 solution = _least_squares(rows, targets, weights, keep)[::-1]
-                numerator, divisor = [*solution[:free], 1.0][:terms], [*solution[free:], 1.0]
+                numerator, divisor = solution[:free] + [1.0] * (terms - free), [*solution[free:], 1.0]
                 errors = self._errors(format, nodes, numerator, divisor)
                 if turn >= 3:  # by now Q has settled
                     largest = max(errors)
@@ -109,7 +111,7 @@ def _shrink(t: mp.mpf) -> mp.mpf:
 
 
 def _growth(name: str, spelling: str, rate: Fraction) -> Fit:
-    reach = round(0.34675 / abs(rate), 4)
+    reach = round(REDUCED / abs(rate), 4)
     return Fit(
         name,
         f"e^(k·t) = 1 + t·P(t), with k = {spelling}",
@@ -188,7 +190,17 @@ def render() -> str:
             for format, solution in zip(FORMATS, solutions, strict=True)
         ]
         errors.append(f'    "{fit.name}": {{{", ".join(stated)}}},')
-    return "\n".join([*lines, "", "# The largest relative error that each causes.", "ERRORS = {", *errors, "}", ""])
+    return "\n".join(
+        [
+            *lines,
+            "",
+            "# The largest relative error that each causes, in exact arithmetic.",
+            "ERRORS = {",
+            *errors,
+            "}",
+            "",
+        ]
+    )
 
 
 def _short_hex(value: float) -> str:

@@ -134,7 +134,8 @@ class Lanes:
     def _may_hold(self, mask: Value, values: Mapping[Value, ir.Value]) -> ir.Value:
         """True if `mask` holds in any lane, and perhaps for a NaN.
 
-        With AVX-512, masks are dear to combine. A number far from zero shows in the maximum of the bit patterns.
+        With AVX-512, masks are dear to combine, so a comparison with a constant is made on a maximum of bit patterns.
+        As unsigned integers the most negative float is the largest, and as signed ones the most positive.
         """
         count = self.target.register_bits // self.format.width
         if mask.op == "lt" and self.width > count and self.target.has("avx512f"):

@@ -45,11 +45,11 @@ NARROW_BLOCK, NARROW_UP_TO = 256, 2048
 BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT, FIRST_REDUCTION_COUNT = range(HEADER, HEADER + 4)
 GAMBLES = HEADER + 4
 """Whether a gamble's table follows the last stage's."""
-CARRIER = HEADER + 5
-"""The output's slot if it holds a value between stages, or else 0."""
-LAST_DOUBTED = HEADER + 6
+OUTPUT, CARRIES = HEADER + 5, HEADER + 6
+"""The output's slot, and whether it holds a value between stages."""
+LAST_DOUBTED = HEADER + 7
 """Rows are mostly like those before, so no gamble follows a doubt. Threads may race on it: no bit depends on it."""
-IDENTITIES = HEADER + 7
+IDENTITIES = HEADER + 8
 STAGE_OFFSETS = IDENTITIES + MAX_REDUCTIONS
 STAGE_TABLES = STAGE_OFFSETS + MAX_REDUCTIONS + 2
 
@@ -142,7 +142,7 @@ def _join(plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], tables: list[Tab
     head[:HEADER] = _driver(), blocks, max(1, piece_size(plan.size) * blocks // plan.size), *IN_CACHE
     head[[BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = grid.tile_shape[plan.row_start - 1], len(passes), len(identities)
     head[[FIRST_REDUCTION_COUNT, GAMBLES]] = len(passes[0].reductions), len(tables) > len(passes)
-    head[CARRIER] = plan.input_count * any(stage.saves is not None for stage in passes)
+    head[[OUTPUT, CARRIES]] = plan.input_count, any(stage.saves is not None for stage in passes)
     head[IDENTITIES : IDENTITIES + len(identities)].view(FLOAT64.name)[:] = identities
     head[STAGE_OFFSETS : STAGE_OFFSETS + len(tables)] = np.cumsum([STAGE_TABLES, *map(len, tables[:-1])])
     return np.concatenate([head, *tables])
@@ -176,8 +176,9 @@ def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
     passed[count] = address_of(state)
     state[DOUBTED] = 0
     may_gamble = table[GAMBLES] != 0
-    for slot in range(table[CARRIER]):  # in place, a lost gamble would have overwritten the input
-        may_gamble &= arguments[slot] != arguments[table[CARRIER]]
+    for slot in range(table[OUTPUT]):
+        if table[CARRIES] and arguments[slot] == arguments[table[OUTPUT]]:
+            may_gamble = False  # a lost gamble would have overwritten the input
 
     for block in range(start, stop):
         gambles = may_gamble and not table[LAST_DOUBTED]
@@ -185,9 +186,10 @@ def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
         _run_stage(table, table[STAGE_COUNT] if gambles else 0, passed, block)
         if table[LAST_DOUBTED] != state[DOUBTED]:
             table[LAST_DOUBTED] = state[DOUBTED]
-        if gambles and state[DOUBTED]:
+        has_won = gambles and not state[DOUBTED]
+        if gambles and not has_won:
             _reset(table, state, table[FIRST_REDUCTION_COUNT])
-        for level in range(2 if gambles and not state[DOUBTED] else 1, table[STAGE_COUNT]):
+        for level in range(2 if has_won else 1, table[STAGE_COUNT]):
             _run_stage(table, level, passed, block)
 
 

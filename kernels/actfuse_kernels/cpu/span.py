@@ -23,9 +23,10 @@ LONG_PROGRAM = 1000
 def build_span(program: Program, elements: Sequence[Element], target: Target, *, large: bool = False) -> ir.Function:
     """A `large` span heeds its table's STREAM and AHEAD, which would only slow a loop over cached data."""
     module = ir.Module()
-    edge = _build_edge(Frame(module, "edge", program, elements, target))
+    masked = Frame(module, "edge", program, elements, target)
     if len(program.steps) > LONG_PROGRAM:  # masks cost it nothing, and a second copy doubles the compile time
-        return edge
+        return _build_edge(masked, Lanes)
+    edge = _build_edge(masked, subnormals.SubnormalLanes if subnormals.are_worth_avoiding(masked) else Lanes)
     edge.linkage = "internal"
     frame = Frame(module, "span", program, elements, target)
     builder, lanes, (table, arguments, start, stop) = frame.builder, frame.wide_lanes(), frame.function.args
@@ -87,10 +88,9 @@ def _run_large(frame: Frame, lanes: Lanes, bounds: Bounds, edge: ir.Function) ->
             call_intrinsic(builder, "x86.sse.sfence", ir.VoidType())
 
 
-def _build_edge(frame: Frame) -> ir.Function:
+def _build_edge(frame: Frame, kind: type[Lanes]) -> ir.Function:
     """The same program under a mask, for the ends of a span, and for its subnormals."""
-    lanes = frame.lanes(1, subnormals.SubnormalLanes if subnormals.are_worth_avoiding(frame) else Lanes)
-    _, _, start, stop = frame.function.args
+    lanes, (_, _, start, stop) = frame.lanes(1, kind), frame.function.args
     scalars = frame.scalars(lanes)
     with count_up(frame.builder, start, stop, lanes.width) as index:
         mask = lanes.before(stop, index)

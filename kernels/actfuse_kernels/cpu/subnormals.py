@@ -1,7 +1,8 @@
 """A way round the cost of subnormal results on AMD's AVX-512 cores, which changes no bit.
 
-There a multiplication or division that underflows takes as long as a whole activation, and an fma loses nothing.
-Avoiding them would slow ordinary values by up to a tenth, so it is done only where a sample shows the need.
+There a multiplication or division that underflows takes as long as a whole activation, while an fma keeps its speed.
+Avoiding them would slow the main loop by up to a tenth, so only the masked loop at a span's ends does. It is also
+given any stretch that begins with subnormals.
 """
 
 from llvmlite import ir

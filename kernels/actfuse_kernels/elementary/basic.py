@@ -56,9 +56,9 @@ def reciprocal(x: Value) -> Value:
 
 
 def horner(x: Value, polynomial: Polynomial, square: Value | None = None) -> Value:
-    """If x² is at hand, the highest terms take as many steps as ever, but some of them only add.
+    """Given x², the top of the polynomial trades multiplications for additions, which have their own idle units.
 
-    Processors have adders that stand idle beside the fma units.
+    That top is a quartic, or a cubic if it is monic, which then takes a single multiplication.
     """
     terms = list(polynomial[x.format.name])
     if square is None:
@@ -72,7 +72,7 @@ def horner(x: Value, polynomial: Polynomial, square: Value | None = None) -> Val
 
 
 def _by_square(x: Value, square: Value, terms: Sequence[float]) -> Value:
-    """A cubic or a quartic, as (x² + c1/c3)·quotient + a constant."""
+    """A cubic or a quartic, as (x² + c1/c3)·quotient + a constant. Rounding these adds a little to a fit's error."""
     c0, c1, c2, c3, c4 = map(Fraction, [*terms, 0][:5])
     offset = Fraction(x.format.round(c1 / c3))
     middle = Fraction(x.format.round(c2 - offset * c4))

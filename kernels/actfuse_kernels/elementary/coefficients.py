@@ -190,7 +190,7 @@ CUBIC_GROWTH = {
     ),
 }
 
-# The largest relative error that each causes.
+# The largest relative error that each causes, in exact arithmetic.
 ERRORS = {
     "EXPM1": {"float32": 1.5e-08, "float64": 3.2e-19},
     "ATANH": {"float32": 4.8e-09, "float64": 1.4e-18},

@@ -35,6 +35,7 @@ class Twofold(NamedTuple):
         return x if self.low is None else x + self.low
 
     def below(self, limit: int) -> Value:
+        """A negated value is compared before its negation, which then need not be computed."""
         return -self.high > -limit if self.high.op == "neg" else self.high < limit
 
 

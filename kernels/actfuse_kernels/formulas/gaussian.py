@@ -55,7 +55,7 @@ def _cubic(x: Value) -> Product:
 @formula(max_ulp=3)
 def gelu_tanh(x: Value) -> Value:
     z = _cubic(at_most(x, 8))
-    reach = int((x.format.bias - 1) * LN2)  # as far as e^−z is finite, since in float32 that is only x = −10
+    reach = int((x.format.bias - 1) * LN2)  # as late as e^−z allows: in float32 even this is only x = −10
     return over_one_plus(x, reduce(-z), z, reach)
 
 

@@ -47,8 +47,10 @@ class Row(NamedTuple):
         if not self.fixes_lift:
             return value
         format, top = self.x.format, self.top * self.scale
-        highest = format.bias - format.fraction_bits - 14 - self._fixed_lift  # leaves room for the sum's reciprocal
-        return rarely(~((top > LOWEST_USUAL * LN2) & (top < highest * LN2)), value, usual)
+        # A sum of 2^14 such weights has a reciprocal with all its bits to spare, and no row's sum overflows.
+        highest = format.bias - format.fraction_bits - 14 - self._fixed_lift
+        is_usual = (top > LOWEST_USUAL * LN2) & (top < highest * LN2) | self.top.equals(-math.inf)  # or all is masked
+        return rarely(~is_usual, value, usual)
 
     def _exp(self, offset_x: Value) -> Value:
         _, top_exponent = nearest_multiple(self._if_large(0, self.top) * self.scale, LN2)
