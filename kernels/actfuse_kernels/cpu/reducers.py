@@ -1,6 +1,6 @@
 """A row's running maximum or sum: in registers during a tile, and in the block's state between tiles.
 
-The state has two float64 planes for each reduction, with one entry a row: the value, and a sum's rounding error.
+The state has two planes for each reduction, with one entry a row: the value, and a float64 sum's rounding error.
 """
 
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from functools import reduce
 
 from llvmlite import ir
 
-from ..graph import FLOAT64
+from ..graph import FLOAT64, Format
 from . import storage
 from .lanes import FLOATS, I32, I64, Lanes
 
@@ -29,6 +29,16 @@ class Reducer:
 
     def __init__(self, lanes: Lanes, state: ir.Value, index: int) -> None:
         self.lanes, self.builder, self._state, self._index = lanes, lanes.builder, state, index
+
+    @classmethod
+    def running_format(cls, format: Format) -> Format:
+        return format
+
+    @classmethod
+    def identity_word(cls, format: Format) -> int:
+        """64 bits of a plane, before the first term."""
+        own = cls.running_format(format)
+        return sum(own.bits(cls.identity) << place for place in range(0, 64, own.width))
 
     def start(self) -> list[ir.Value]:
         raise NotImplementedError
@@ -59,20 +69,16 @@ class Reducer:
         return vectors[0]
 
     def _address(self, part: int, row: ir.Value) -> ir.Value:
-        entry = self.builder.add(row, I64((2 * self._index + part) * PLANE))
-        return self.builder.add(self._state, self.builder.mul(entry, I64(8)))
+        plane = self.builder.add(self._state, I64(8 * (2 * self._index + part) * PLANE))
+        return self.builder.add(plane, self.builder.mul(row, I64(self.running_format(self.lanes.format).width // 8)))
 
     def load(self, row: ir.Value) -> list[ir.Value]:
-        doubles = self.lanes.of(FLOATS[64])
-        return [
-            storage.resize(self.builder, storage.load_bits(self.builder, doubles, self._address(part, row)), like.type)
-            for part, like in enumerate(self.start())
-        ]
+        parts = enumerate(self.start())
+        return [storage.load_bits(self.builder, like.type, self._address(part, row)) for part, like in parts]
 
     def store(self, parts: Sequence[ir.Value], row: ir.Value) -> None:
         for part, value in enumerate(parts):
-            double = storage.resize(self.builder, value, self.lanes.of(FLOATS[64]))
-            storage.store(self.builder, double, self._address(part, row))
+            storage.store(self.builder, value, self._address(part, row))
 
     def result(self, row: ir.Value) -> ir.Value:
         return storage.resize(self.builder, self.total(self.load(row)), self.lanes.floats)
@@ -92,6 +98,10 @@ class Sum(Reducer):
     """Runs in float64, with compensation if its terms are float64 too."""
 
     identity = 0.0
+
+    @classmethod
+    def running_format(cls, format: Format) -> Format:
+        return FLOAT64
 
     def start(self) -> list[ir.Value]:
         return [self.lanes.of(FLOATS[64])(None)] * (2 if self.lanes.format is FLOAT64 else 1)

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..graph import FLOAT64, Program
+from ..graph import FLOAT64, Format, Program
 from ..graph.rows import Stage, gamble, stages
 from ..plan import MAX_ARGUMENTS, Element, RowPlan
 from . import movers, pool
@@ -49,7 +49,7 @@ OUTPUT, CARRIES = HEADER + 5, HEADER + 6
 """The output's slot, and whether it holds a value between stages."""
 LAST_DOUBTED = HEADER + 7
 """Rows are mostly like those before, so no gamble follows a doubt. Threads may race on it: no bit depends on it."""
-IDENTITIES = HEADER + 8
+HAS_ERROR_PLANES, IDENTITIES = HEADER + 8, HEADER + 9
 STAGE_OFFSETS = IDENTITIES + MAX_REDUCTIONS
 STAGE_TABLES = STAGE_OFFSETS + MAX_REDUCTIONS + 2
 
@@ -91,7 +91,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         passes = (replace(passes[0], doubt=both.doubt), *passes[1:])
     tables = [table(passes, level, computes_most=level == 1) for level in range(len(passes))]
     tables += [table([both], 0, computes_most=True)] if both else []
-    return launcher(_join(plan, grid, passes, tables), plan.size)
+    return launcher(_join(program.format, plan, grid, passes, tables), plan.size)
 
 
 def _cut(plan: RowPlan, threads: int, *, is_large: bool) -> tuple[Grid, bool]:
@@ -135,15 +135,16 @@ def _reads_floats_after_saving(passes: tuple[Stage, ...], plan: RowPlan) -> bool
     return any(plan.elements[array].dtype != "bool" for stage in passes[saved + 1 :] for array in stage.inputs)
 
 
-def _join(plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], tables: list[Table]) -> Table:
+def _join(format: Format, plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], tables: list[Table]) -> Table:
     blocks = math.prod(grid.counts[: plan.row_start])
-    identities = [REDUCERS[node.op].identity for stage in passes for node in stage.reductions]
+    identities = [REDUCERS[node.op].identity_word(format) for stage in passes for node in stage.reductions]
     head = np.zeros(STAGE_TABLES, np.int64)
     head[:HEADER] = _driver(), blocks, max(1, piece_size(plan.size) * blocks // plan.size), *IN_CACHE
     head[[BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = grid.tile_shape[plan.row_start - 1], len(passes), len(identities)
     head[[FIRST_REDUCTION_COUNT, GAMBLES]] = len(passes[0].reductions), len(tables) > len(passes)
     head[[OUTPUT, CARRIES]] = plan.input_count, any(stage.saves is not None for stage in passes)
-    head[IDENTITIES : IDENTITIES + len(identities)].view(FLOAT64.name)[:] = identities
+    head[HAS_ERROR_PLANES] = format is FLOAT64
+    head[IDENTITIES : IDENTITIES + len(identities)].view(np.uint64)[:] = np.array(identities, np.uint64)
     head[STAGE_OFFSETS : STAGE_OFFSETS + len(tables)] = np.cumsum([STAGE_TABLES, *map(len, tables[:-1])])
     return np.concatenate([head, *tables])
 
@@ -155,10 +156,10 @@ _words = stack_words(MAX_ARGUMENTS)
 @native
 def _reset(table: Words, state: Words, first: int) -> None:
     for reduction in range(first, table[REDUCTION_COUNT]):
-        identity = table[IDENTITIES + reduction]
-        for row in range(table[BLOCK_ROWS] + OVERHANG):
-            state[2 * reduction * PLANE + row] = identity
-            state[(2 * reduction + 1) * PLANE + row] = 0
+        for part in range(1 + table[HAS_ERROR_PLANES]):
+            word = 0 if part else table[IDENTITIES + reduction]
+            for row in range(table[BLOCK_ROWS] + OVERHANG):
+                state[(2 * reduction + part) * PLANE + row] = word
 
 
 @native
