@@ -125,21 +125,15 @@ def test_masks_infinities_and_nan(backend, dtype, scale, row, kept, softmax, log
 
 
 @each_function
-@pytest.mark.parametrize(("dy", "scale"), [(1, 2.0**20), (65536, 1), (1e6, 1000)])
-def test_a_subnormal_share_keeps_its_bits_in_a_gradient(backend, name, dy, scale):
-    x = np.array([0, -100 / scale], "float32")
+@pytest.mark.parametrize(
+    ("top", "gap", "dy", "scale"),
+    [(0, 100, 1, 2.0**20), (0, 100, 65536, 1), (0, 100, 1e6, 1000), *((top, 125, 2.0**60, 1) for top in (-10, 0, 30))],
+)
+def test_a_share_in_or_below_the_subnormals_keeps_its_bits_in_a_gradient(backend, name, top, gap, dy, scale):
+    x = np.array([top, top - gap / scale], "float32")
     given = {"softmax": [0, dy], "log_softmax": [-dy, 0], "logsumexp": dy}[name]
     got = on(backend, getattr(af, name).backward, np.array(given, "float32"), x, scale=scale)
-    assert ulp_error(got[1:], np.exp(scale * x[1:].astype(float)) * dy * scale) <= 8
-
-
-@each_function
-@pytest.mark.parametrize("top", [-10, 0, 30])
-def test_a_share_below_the_subnormals_counts_in_a_large_gradient(backend, name, top):
-    x, dy = np.array([top, top - 125], "float32"), 2.0**60
-    given = {"softmax": [0, dy], "log_softmax": [-dy, 0], "logsumexp": dy}[name]
-    got = on(backend, getattr(af, name).backward, np.array(given, "float32"), x)
-    assert ulp_error(got[1:], np.exp([-125.0]) * dy) <= 8
+    assert ulp_error(got[1:], np.exp(scale * (x[1:].astype(float) - top)) * dy * scale) <= 8
 
 
 def test_subnormal_logits_count_under_a_huge_scale(backend):

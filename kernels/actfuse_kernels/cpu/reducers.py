@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from ..graph import FLOAT64, Format
 from . import storage
-from .lanes import FLOATS, I32, I64, Lanes
+from .lanes import I32, I64, Lanes
 
 MAX_BLOCK = 1024
 """The most rows in a block."""
@@ -29,6 +29,7 @@ class Reducer:
 
     def __init__(self, lanes: Lanes, state: ir.Value, index: int) -> None:
         self.lanes, self.builder, self._state, self._index = lanes, lanes.builder, state, index
+        self._running = Lanes(lanes.builder, lanes.target, self.running_format(lanes.format), lanes.count)
 
     @classmethod
     def running_format(cls, format: Format) -> Format:
@@ -41,7 +42,7 @@ class Reducer:
         return sum(own.bits(cls.identity) << place for place in range(0, 64, own.width))
 
     def start(self) -> list[ir.Value]:
-        raise NotImplementedError
+        return [self._running.constant(self.identity)]
 
     def join(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """Two terms as one."""
@@ -70,7 +71,7 @@ class Reducer:
 
     def _address(self, part: int, row: ir.Value) -> ir.Value:
         plane = self.builder.add(self._state, I64(8 * (2 * self._index + part) * PLANE))
-        return self.builder.add(plane, self.builder.mul(row, I64(self.running_format(self.lanes.format).width // 8)))
+        return self.builder.add(plane, self.builder.mul(row, I64(self._running.format.width // 8)))
 
     def load(self, row: ir.Value) -> list[ir.Value]:
         parts = enumerate(self.start())
@@ -87,9 +88,6 @@ class Reducer:
 class Maximum(Reducer):
     identity = float("-inf")
 
-    def start(self) -> list[ir.Value]:
-        return [self.lanes.constant(self.identity)]
-
     def join(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.select(self.builder.fcmp_ordered(">", b, a), b, a)
 
@@ -104,7 +102,7 @@ class Sum(Reducer):
         return FLOAT64
 
     def start(self) -> list[ir.Value]:
-        return [self.lanes.of(FLOATS[64])(None)] * (2 if self.lanes.format is FLOAT64 else 1)
+        return super().start() * (2 if self.lanes.format is FLOAT64 else 1)
 
     def join(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.fadd(a, b)
