@@ -1,7 +1,6 @@
 """Every instruction set gives the same bits, as vector code, whatever the thread's floating-point mode."""
 
 import ctypes
-import platform
 import re
 
 import numpy as np
@@ -15,16 +14,12 @@ from actfuse_kernels.cpu import float_mode, pool, subnormals
 from actfuse_kernels.cpu.entry import entry as enter
 from actfuse_kernels.cpu.lanes import I8, I32, call_intrinsic
 from actfuse_kernels.cpu.span import build_span
-from actfuse_kernels.cpu.target import MachineCode, Target, host
+from actfuse_kernels.cpu.target import MachineCode, host
 from actfuse_kernels.graph import FLOAT32, FLOAT64
 from actfuse_kernels.plan import Element
+from tests.cpu.support import ARM, AVX2, GENERIC, on_x86
 from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, normal, run_python
 
-GENERIC = Target(host().triple, "generic", "")
-AVX2 = Target(host().triple, "haswell", "+avx2,+fma,+f16c")
-ARM = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
-
-on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
 targets = pytest.mark.parametrize("target", [GENERIC, pytest.param(AVX2, marks=on_x86)], ids=lambda target: target.cpu)
 
 

@@ -21,15 +21,24 @@ class Frame:
     """The arguments are the inputs, the outputs, then the parameters. `elements` describes the first two."""
 
     def __init__(
-        self, module: ir.Module, name: str, program: Program, elements: Sequence[Element], target: Target
+        self,
+        module: ir.Module,
+        name: str,
+        program: Program,
+        elements: Sequence[Element],
+        target: Target,
+        result: ir.Type = IR_SIGNATURE.return_type,
     ) -> None:
         self.program, self.elements, self.target = program, elements, target
-        self.function = ir.Function(module, IR_SIGNATURE, name)
+        self.function = ir.Function(module, ir.FunctionType(result, IR_SIGNATURE.args), name)
         self.function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self.argument_count = len(elements) + program.parameter_count
         self.words = [self.word(slot) for slot in range(self.argument_count)]
         self.outputs = range(program.input_count, len(elements))
+        inputs = enumerate(elements[: program.input_count])
+        self.arrays = {self.leaf("input", slot): element for slot, element in inputs if element.dtype != SCALAR}
+        """The inputs that are not scalars."""
 
     def field(self, index: int) -> ir.Value:
         """One of the table's."""
@@ -38,17 +47,25 @@ class Frame:
     def word(self, slot: int) -> ir.Value:
         return self.builder.load(self.builder.gep(self.function.args[1], [I64(slot)]))
 
+    def call(self, routine: ir.Function, start: ir.Value, stop: ir.Value) -> ir.Value:
+        """Leave part of the work to a routine that takes the same table and arguments."""
+        return self.builder.call(routine, [*self.function.args[:2], start, stop])
+
     def lanes(self, registers: int | None, kind: type[Lanes] = Lanes) -> Lanes:
         """So many registers' worth of lanes, or a scalar."""
         format = self.program.format
         count = None if registers is None else registers * self.target.register_bits // format.width
         return kind(self.builder, self.target, format, count)
 
-    def wide_lanes(self) -> Lanes:
+    @property
+    def wide_registers(self) -> int:
         """Independent chains hide each other's latency, but a long program would only spill and compile slowly."""
         if len(self.program.steps) > 400:
-            return self.lanes(1)
-        return self.lanes(4 if self.target.has("avx512f") or self.target.is_arm else 2)
+            return 1
+        return 4 if self.target.has("avx512f") or self.target.is_arm else 2
+
+    def wide_lanes(self) -> Lanes:
+        return self.lanes(self.wide_registers)
 
     def leaf(self, op: str, index: int) -> Value:
         return Value(op, "float", self.program.format, data=index)

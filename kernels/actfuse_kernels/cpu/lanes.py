@@ -114,7 +114,7 @@ class Lanes:
         """
         self.run(schedule([mask], values), values)
         sides = []
-        with self.builder.if_else(self._may_hold(mask, values), likely=False) as branches:
+        with self.builder.if_else(self.may_hold(mask, values), likely=False) as branches:
             for branch, rare in zip(branches, (True, False), strict=True):
                 with branch:
                     inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
@@ -124,14 +124,14 @@ class Lanes:
 
     def _branch(self, step: Step, values: MutableMapping[Value, ir.Value]) -> ir.Value:
         mask, yes, no = step.value.args
-        needed, usual = self._may_hold(mask, values), self.builder.block
+        needed, usual = self.may_hold(mask, values), self.builder.block
         with self.builder.if_then(needed, likely=False):
             inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
             self.run(step.rare, inner)
             blend, rare = self.builder.select(values[mask], inner[yes], values[no]), self.builder.block
         return self.merge((values[no], usual), (blend, rare))
 
-    def _may_hold(self, mask: Value, values: Mapping[Value, ir.Value]) -> ir.Value:
+    def may_hold(self, mask: Value, values: Mapping[Value, ir.Value]) -> ir.Value:
         """True if `mask` holds in any lane, and perhaps for a NaN.
 
         With AVX-512, masks are dear to combine, so a comparison with a constant is made on a maximum of bit patterns.

@@ -6,22 +6,24 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from ..graph import Program, Value
-from ..plan import SCALAR, Element
-from . import storage, subnormals
-from .frame import Frame
-from .lanes import BIT, I64, Lanes, call_intrinsic
-from .loops import Bounds, count_up
-from .routine import AHEAD, STREAM
-from .storage import CACHE_LINE
+from ..plan import Element
+from . import pipeline, storage, subnormals
+from .frame import WIDEST_STEP, Frame
+from .lanes import I64, Lanes
+from .loops import count_up
 from .target import Target
+from .writer import Writer
 
 SHORT_PROGRAM = 150
 """Up to so many steps, a second copy of them is quick to compile."""
 LONG_PROGRAM = 1000
 
+Stretch = tuple[ir.Value, ir.Value]
+"""Start and stop, a whole number of wide steps apart."""
+
 
 def build_span(program: Program, elements: Sequence[Element], target: Target, *, large: bool = False) -> ir.Function:
-    """A `large` span heeds its table's STREAM and AHEAD, which would only slow a loop over cached data."""
+    """A `large` span heeds its table's STREAM and AHEAD."""
     module = ir.Module()
     masked = Frame(module, "edge", program, elements, target)
     if len(program.steps) > LONG_PROGRAM:  # masks cost it nothing, and a second copy doubles the compile time
@@ -29,91 +31,96 @@ def build_span(program: Program, elements: Sequence[Element], target: Target, *,
     edge = _build_edge(masked, subnormals.SubnormalLanes if subnormals.are_worth_avoiding(masked) else Lanes)
     edge.linkage = "internal"
     frame = Frame(module, "span", program, elements, target)
-    builder, lanes, (table, arguments, start, stop) = frame.builder, frame.wide_lanes(), frame.function.args
+    builder, lanes, (_, _, start, stop) = frame.builder, frame.wide_lanes(), frame.function.args
 
     leader = frame.outputs[0]
     body_start = builder.add(start, frame.to_cache_line(frame.address(leader, start), leader, builder.sub(stop, start)))
     body_stop = builder.add(body_start, builder.and_(builder.sub(stop, body_start), I64(-lanes.width)))
 
-    builder.call(edge, [table, arguments, start, body_start])
-    (_run_large if large else _run_cached)(frame, lanes, (body_start, body_stop, lanes.width), edge)
-    builder.call(edge, [table, arguments, body_stop, stop])
+    frame.call(edge, start, body_start)
+    scalars, writer = frame.scalars(lanes), Writer(frame, body_start, large=large)
+    with (
+        _without_subnormals(frame, (body_start, body_stop), edge) as ordinary,
+        _left_by_pipeline(frame, ordinary, edge, large=large) as rest,
+        count_up(builder, *rest, lanes.width) as index,
+    ):
+        writer.write(lanes, index, _compute(frame, lanes, scalars, index))
+    writer.finish()
+    frame.call(edge, body_stop, stop)
     builder.ret_void()
     return frame.function
 
 
 @contextmanager
-def _steps(frame: Frame, bounds: Bounds, edge: ir.Function) -> Iterator[ir.Value]:
-    """A loop over the bounds, which may leave stretches of subnormals to `edge`."""
-    builder, (start, stop, step) = frame.builder, bounds
+def _without_subnormals(frame: Frame, whole: Stretch, edge: ir.Function) -> Iterator[Stretch]:
+    """A loop over the parts that `edge` does not take, for the subnormals that they begin with."""
     if not subnormals.are_worth_avoiding(frame):
-        with count_up(builder, *bounds) as index:
-            yield index
+        yield whole
         return
+    builder, (start, stop) = frame.builder, whole
     with count_up(builder, start, stop, subnormals.SAMPLE_EVERY) as first:
         end = frame.lanes(None).call("smin", builder.add(first, I64(subnormals.SAMPLE_EVERY)), stop)
         with builder.if_else(subnormals.found_at(frame, first), likely=False) as (found, ordinary):
             with found:
-                builder.call(edge, [*frame.function.args[:2], first, end])
-            with ordinary, count_up(builder, first, end, step) as index:
-                yield index
+                frame.call(edge, first, end)
+            with ordinary:
+                yield first, end
 
 
-def _run_cached(frame: Frame, lanes: Lanes, bounds: Bounds, edge: ir.Function) -> None:
-    scalars = frame.scalars(lanes)
-    with _steps(frame, bounds, edge) as index:
-        for bits, address in _compute(frame, lanes, scalars, index):
-            storage.store(frame.builder, bits, address)
+@contextmanager
+def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large: bool) -> Iterator[Stretch]:
+    """A loop over the parts that the pipeline leaves: those round a rare case, and the end."""
+    phases = pipeline.phases_of(frame)
+    if phases is None:
+        yield whole
+        return
+    builder, scalar, (start, stop) = frame.builder, frame.lanes(None), whole
+    quick = pipeline.Pipeline(frame, phases, large=large)
 
+    def rounded_up(index: ir.Value, step: int) -> ir.Value:
+        return builder.add(index, builder.and_(builder.sub(start, index), I64(step - 1)))
 
-def _run_large(frame: Frame, lanes: Lanes, bounds: Bounds, edge: ir.Function) -> None:
-    builder, scalars = frame.builder, frame.scalars(lanes)
-    ahead, streaming = frame.field(AHEAD), builder.trunc(frame.field(STREAM), BIT)
-    for output in frame.outputs:
-        offset = builder.and_(frame.address(output, bounds[0]), I64(CACHE_LINE - 1))
-        streaming = builder.and_(streaming, builder.icmp_unsigned("==", offset, I64(0)))
-
-    with _steps(frame, bounds, edge) as index:
-        for array, element in enumerate(frame.elements[: frame.program.input_count]):
-            if element.dtype != SCALAR:
-                storage.prefetch(builder, builder.add(frame.address(array, index), ahead), lanes.width * element.size)
-        results = _compute(frame, lanes, scalars, index)
-        with builder.if_else(streaming) as branches:
-            for branch, write in zip(branches, (storage.stream, storage.store), strict=True):
-                with branch:
-                    for bits, address in results:
-                        write(builder, bits, address)
-    if frame.target.is_x86:
-        with builder.if_then(streaming):
-            call_intrinsic(builder, "x86.sse.sfence", ir.VoidType())
+    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    first = scalar.merge((start, before))
+    # Frequent rare cases must not keep refilling the pipeline, so it starts at most this often.
+    next_try = builder.add(first, I64(pipeline.MIN_BLOCKS * quick.block))
+    with builder.if_then(builder.icmp_signed("<=", next_try, stop)):
+        reached = frame.call(quick.function, first, stop)
+        whole_steps = rounded_up(reached, frame.wide_lanes().width)
+        frame.call(edge, reached, whole_steps)
+        tried = builder.block
+    rest = scalar.merge((first, body), (whole_steps, tried))
+    past_rare_case = rounded_up(builder.add(rest, I64(pipeline.PHASES * quick.block)), WIDEST_STEP)
+    end = scalar.call("smin", scalar.call("smax", next_try, past_rare_case), stop)
+    yield rest, end
+    first.add_incoming(end, builder.block)
+    builder.cbranch(builder.icmp_signed("<", end, stop), body, after)
+    builder.position_at_end(after)
 
 
 def _build_edge(frame: Frame, kind: type[Lanes]) -> ir.Function:
     """The same program under a mask, for the ends of a span, and for its subnormals."""
     lanes, (_, _, start, stop) = frame.lanes(1, kind), frame.function.args
-    scalars = frame.scalars(lanes)
+    scalars, writer = frame.scalars(lanes), Writer(frame, start)
     with count_up(frame.builder, start, stop, lanes.width) as index:
         mask = lanes.before(stop, index)
-        for bits, address in _compute(frame, lanes, scalars, index, mask):
-            storage.store(frame.builder, bits, address, mask)
+        writer.write(lanes, index, _compute(frame, lanes, scalars, index, mask), mask)
     frame.builder.ret_void()
     return frame.function
 
 
 def _compute(
     frame: Frame, lanes: Lanes, scalars: dict[Value, ir.Value], index: ir.Value, mask: ir.Value | None = None
-) -> list[tuple[ir.Value, ir.Value]]:
-    """Each output's bits and address. All loads come before any store, so an output may be an input."""
+) -> list[ir.Value]:
+    """The outputs. All loads come before any store, so an output may be an input."""
     program, values = frame.program, dict(scalars)
-    for array in range(program.input_count):
-        if (node := frame.leaf("input", array)) not in values:
-            values[node] = storage.load(lanes, frame.elements[array], frame.address(array, index), mask)
+    for leaf, element in frame.arrays.items():
+        values[leaf] = storage.load(lanes, element, frame.address(leaf.data, index), mask)
     cases = {step.value.args[0] for step in program.steps if step.value.op == "rarely"}
     if mask is None and len(cases) == program.input_count == 1 and len(program.steps) <= SHORT_PROGRAM:
         lanes.run_forked(program, cases.pop(), values)  # measured to gain nothing for other programs
     else:
         lanes.run(program.steps, values)
-    return [
-        (storage.encode(lanes, frame.elements[array], values[output]), frame.address(array, index))
-        for array, output in zip(frame.outputs, program.outputs, strict=True)
-    ]
+    return [values[output] for output in program.outputs]

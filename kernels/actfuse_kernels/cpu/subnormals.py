@@ -12,7 +12,7 @@ from .frame import Frame
 from .lanes import Lanes
 from .target import Target
 
-SAMPLE_EVERY = 8192
+SAMPLE_EVERY = 1 << 16
 """Elements between samples."""
 
 

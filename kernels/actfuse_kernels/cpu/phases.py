@@ -1,0 +1,76 @@
+"""A program's usual path, cut into phases that take about equally long and hand on few values."""
+
+from collections.abc import Collection, Container, Iterable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from ..graph import Program, Value
+from ..graph.value import transform, walk
+
+_CYCLES = {"sqrt": 18, "div": 13, "fma": 4, "mul": 3, "add": 3, "sub": 3, "select": 2, "shl": 2, "shr": 2}
+"""Typical latencies. Other operations count as 1."""
+_CYCLES_PER_VALUE = 4
+"""How far a cut is moved to hand on one value fewer."""
+_FOLDED = ("neg", "to_bits", "from_bits")
+
+
+class Phase(NamedTuple):
+    results: tuple[Value, ...]
+    """All that later phases need, whichever phase computed it. The last phase has the outputs."""
+    rare_cases: tuple[Value, ...]
+    """The masks that can first be tested here. If one holds, the results are void."""
+
+
+class UsualPath:
+    """What a program computes when no lane takes a rare case.
+
+    `varying` are the leaves that differ between lanes. Any phase can read those that are `reloaded` for itself.
+    """
+
+    def __init__(self, program: Program, varying: Iterable[Value], reloaded: Container[Value]) -> None:
+        usual: dict[Value, Value] = {}
+        self._outputs = transform(program.outputs, lambda node: node.args[2] if node.op == "rarely" else node, usual)
+        self._masks = dict.fromkeys(usual[step.value.args[0]] for step in program.steps if step.value.op == "rarely")
+        self._work = [
+            node
+            for node in _dependents(self._outputs, varying)
+            # A comparison or a cast becomes part of the instruction that uses it, so each phase makes its own.
+            if node.kind != "bool" and node.op not in _FOLDED and node not in reloaded
+        ]
+        self._elapsed = [0, *accumulate(_CYCLES.get(node.op, 1) for node in self._work)]
+        self.cycles = self._elapsed[-1]
+
+    def cut(self, count: int) -> list[Phase]:
+        ends = [self._cut_near(self.cycles * index / count) for index in range(1, count)]
+        done = [set(self._work[:end]) for end in (*ends, len(self._work))]
+        testable = {
+            mask: next(index for index, nodes in enumerate(done) if nodes.issuperset(_reads([mask], done[-1])))
+            for mask in self._masks
+        }
+        phases, results = [], self._outputs
+        for index in reversed(range(count)):
+            cases = tuple(mask for mask, first in testable.items() if first == index)
+            phases.append(Phase(results, cases))
+            results = _reads([*results, *cases], done[index - 1] if index else ())
+        return phases[::-1]
+
+    def _cut_near(self, time: float) -> int:
+        def cost(end: int) -> float:
+            handed_on = _reads(self._outputs, set(self._work[:end]))
+            return abs(self._elapsed[end] - time) + _CYCLES_PER_VALUE * len(handed_on)
+
+        return min(range(len(self._elapsed)), key=cost)
+
+
+def _dependents(roots: Sequence[Value], leaves: Iterable[Value]) -> list[Value]:
+    """The nodes under `roots` that depend on `leaves`, in running order."""
+    found, order = set(leaves), list(walk(roots))
+    for node in order:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return [node for node in order if node in found]
+
+
+def _reads(roots: Iterable[Value], known: Collection[Value]) -> tuple[Value, ...]:
+    """The `known` nodes that computing `roots` would read."""
+    return tuple(node for node in walk(roots, lambda node: () if node in known else node.args) if node in known)

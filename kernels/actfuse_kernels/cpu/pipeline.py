@@ -1,0 +1,107 @@
+"""A software pipeline: each step takes four blocks of elements through one phase each of the usual path.
+
+A formula is one long chain of dependent instructions, and a core looks only so far ahead. Here neighbouring
+instructions belong to different blocks, so they need not wait for each other. No bit changes.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from llvmlite import ir
+
+from ..graph.program import schedule
+from . import storage
+from .frame import Frame
+from .lanes import BIT, I64
+from .phases import Phase, UsualPath
+from .target import Target
+from .writer import Writer
+
+PHASES = 4
+CYCLES = range(40, 250)
+"""A shorter path gains nothing, and a longer one runs out of registers."""
+MIN_BLOCKS = 64
+"""Fewer do not repay filling the pipeline."""
+
+Flight = Sequence[Sequence[ir.Value]]
+"""For each block on its way, newest first: the results of the last phase that it went through."""
+
+
+def suits(target: Target) -> bool:
+    """AVX2 has too few registers for the plain loop to hide latency. With AVX-512, only Zen 4 is known to gain."""
+    return target.cpu == "znver4" if target.has("avx512f") else target.has("avx2") and target.has("fma")
+
+
+def phases_of(frame: Frame) -> list[Phase] | None:
+    """None unless a pipeline pays."""
+    if not suits(frame.target) or frame.wide_registers == 1:
+        return None
+    unconverted = [leaf for leaf, element in frame.arrays.items() if element.dtype == frame.program.format.name]
+    path = UsualPath(frame.program, frame.arrays, unconverted)
+    if path.cycles not in CYCLES:
+        return None
+    phases = path.cut(PHASES)
+    return None if phases[-1].rare_cases else phases  # a step stores before it looks at its tests
+
+
+class Pipeline:
+    """A routine for MIN_BLOCKS or more. It stops short of the end or of a rare case, and returns how far it got.
+
+    It reads nothing outside start..stop, and it stores a block after its last load, so an output may be an input.
+    Being a function of its own, it shares no registers with the plain loop.
+    """
+
+    def __init__(self, caller: Frame, phases: Sequence[Phase], *, large: bool) -> None:
+        module, registers = caller.function.module, caller.wide_registers // 2
+        self._frame = Frame(module, "pipeline", caller.program, caller.elements, caller.target, result=I64)
+        self._phases, self._lanes = phases, self._frame.lanes(registers)
+        self._scalars = self._frame.scalars(self._lanes)
+        self.function, self.block = self._frame.function, self._lanes.width
+        self.function.linkage = "internal"
+        self._build(large)
+
+    def _build(self, large: bool) -> None:
+        builder, lanes, (_, _, start, stop) = self._frame.builder, self._lanes, self.function.args
+        writer, lookahead = Writer(self._frame, start, large=large), (PHASES - 1) * self.block
+        last = builder.sub(stop, I64(PHASES * self.block))
+
+        flight: Flight = []
+        alarms = []
+        for offset in range(0, lookahead, self.block):
+            flight, rare = self._advance(builder.add(start, I64(offset)), flight)
+            alarms += rare
+        before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.cbranch(reduce(builder.or_, alarms, BIT(0)), after, body)
+
+        # The only exit is at the bottom: LLVM would sink instructions past an earlier one, and then spill.
+        builder.position_at_end(body)
+        index = lanes.merge((start, before))
+        carried = [[lanes.merge((value, before)) for value in block] for block in flight]
+        (*flight, outputs), rare = self._advance(builder.add(index, I64(lookahead)), carried)
+        writer.write(lanes, index, outputs)
+        following, end = builder.add(index, I64(self.block)), builder.block
+        for phis, values in zip([[index], *carried], [[following], *flight], strict=True):
+            for phi, value in zip(phis, values, strict=True):
+                phi.add_incoming(value, end)
+        finished = reduce(builder.or_, rare, builder.icmp_signed(">=", following, last))
+        builder.cbranch(finished, after, body).set_weights([1, 1000])
+
+        builder.position_at_end(after)
+        builder.ret(lanes.merge((start, before), (following, end)))
+
+    def _advance(self, newest: ir.Value, flight: Flight) -> tuple[Flight, list[ir.Value]]:
+        """Start the block at `newest`, and take each of the others one phase on. Also gives the rare cases' tests."""
+        frame, lanes = self._frame, self._lanes
+        results, rare = [], []
+        for age in reversed(range(len(flight) + 1)):
+            phase, values = self._phases[age], dict(self._scalars)
+            if age:
+                values.update(zip(self._phases[age - 1].results, flight[age - 1], strict=True))
+            steps = schedule([*phase.results, *phase.rare_cases], values)
+            index = frame.builder.sub(newest, I64(age * self.block))
+            for leaf in (step.value for step in steps if step.value in frame.arrays):
+                values[leaf] = storage.load(lanes, frame.arrays[leaf], frame.address(leaf.data, index))
+            lanes.run(steps, values)
+            results.append([values[node] for node in phase.results])
+            rare += [lanes.may_hold(mask, values) for mask in phase.rare_cases]
+        return results[::-1], rare

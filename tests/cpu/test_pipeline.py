@@ -1,0 +1,147 @@
+"""The software pipeline changes no bit. It is forced on here, so that any processor tests it."""
+
+import ctypes
+import dataclasses
+import mmap
+import platform
+
+import numpy as np
+import pytest
+from llvmlite import ir
+
+from actfuse._catalogue import ACTIVATIONS, THE_NINE
+from actfuse_kernels.cpu import pipeline, pool
+from actfuse_kernels.cpu.entry import entry as enter
+from actfuse_kernels.cpu.frame import Frame
+from actfuse_kernels.cpu.span import build_span
+from actfuse_kernels.cpu.target import MachineCode, Target, host
+from actfuse_kernels.formulas import gated
+from actfuse_kernels.graph import FLOAT32, FLOAT64, Operation, rarely
+from actfuse_kernels.plan import SCALAR, Element
+from tests.cpu.support import ARM, AVX2, on_x86
+from tests.support import DTYPES, assert_same_bits, normal, special_values
+
+targets = pytest.mark.parametrize("target", [host(), pytest.param(AVX2, marks=on_x86)], ids=["host", "avx2"])
+
+SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "softplus"))
+
+
+class Span:
+    """A kernel with or without the pipeline. `dtypes` are the inputs'; the outputs have the first."""
+
+    def __init__(self, operation, dtypes, target, *, pipelined, default=True, large=False):
+        program = operation.program(FLOAT64 if dtypes[0] == "float64" else FLOAT32, default=default)
+        elements = [Element(dtype) for dtype in (*dtypes, *dtypes[:1] * len(program.outputs))]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(pipeline, "suits", lambda target: pipelined)
+            function = build_span(program, elements, target, large=large)
+        self.has_pipeline = "pipeline" in function.module.globals
+        self.code, self.output_count = MachineCode(function, target), len(program.outputs)
+        self.parameters = [parameter.example if default else 1.25 for parameter in operation.parameters]
+
+    def __call__(self, *inputs, out=None):
+        size = inputs[0].size
+        out = [np.empty_like(inputs[0]) for _ in range(self.output_count)] if out is None else out
+        enter()(pool.ALONE, np.array([self.code.address, size, size, 1, 4096]), (*inputs, *out, *self.parameters))
+        return out
+
+
+def both_spans(*arguments, **options):
+    plain, quick = (Span(*arguments, pipelined=pipelined, **options) for pipelined in (False, True))
+    assert quick.has_pipeline and not plain.has_pipeline
+    return plain, quick
+
+
+def sprinkled(size, dtype, seed=0):
+    """Ordinary values with lone rare ones, mostly far enough apart for the pipeline to start in between."""
+    x, rng = normal(size, dtype, seed, scale=1.5), np.random.default_rng(seed)
+    rare = np.r_[special_values(dtype), np.array([-720, -95, -20, -13, 14, 95] * 4, dtype)]
+    x[rng.integers(size, size=size // 1500)] = rng.choice(rare, size // 1500)
+    return x
+
+
+@targets
+@pytest.mark.parametrize("name", THE_NINE)
+def test_the_nine_keep_their_bits(target, name):
+    for dtype in DTYPES:
+        plain, quick = both_spans(ACTIVATIONS[name].formula.plain, [dtype], target)
+        x = sprinkled(200_003, dtype)
+        assert_same_bits(quick(x), plain(x))
+
+
+@targets
+@pytest.mark.parametrize("large", [False, True], ids=["cached", "streamed"])
+@pytest.mark.parametrize(
+    ("operation", "dtypes", "default"),
+    [
+        (gated.swiglu.gradient(), ["float32"] * 3, True),
+        (gated.geglu.gradient(), ["float64"] * 3, True),
+        (gated.swiglu, ["bfloat16", "float32"], False),
+        (SOFTPLUS.operation(biased=True), ["float32", SCALAR], False),
+        (Operation("early", ("x",), (), lambda x: [x, x * x, x.like(2), TANH(SILU(x))]), ["float32"], True),
+    ],
+    ids=["swiglu backward", "geglu backward", "mixed dtypes", "scalar bias", "early outputs"],
+)
+def test_any_operands_keep_their_bits_in_place(target, operation, dtypes, default, large):
+    plain, quick = both_spans(operation, dtypes, target, default=default, large=large)
+    inputs = [0.5 if dtype == SCALAR else sprinkled(100_001, dtype, seed) for seed, dtype in enumerate(dtypes)]
+    expected = plain(*inputs)
+    out = [inputs[0], *map(np.empty_like, expected[1:])]
+    assert_same_bits(quick(*inputs, out=out), expected)
+
+
+@targets
+def test_a_rare_value_is_seen_in_every_position(target):
+    plain, quick = both_spans(SILU.plain, ["float32"], target)
+    ordinary = normal(2400, scale=1)
+    for position in range(ordinary.size):
+        x = ordinary.copy()
+        x[position] = -100
+        (expected,) = plain(x)
+        assert quick(x, out=[x])[0].tobytes() == expected.tobytes(), position
+
+
+@pytest.mark.skipif(platform.system() == "Windows", reason="needs mprotect")
+@targets
+def test_it_reads_nothing_past_either_end(target):
+    plain, quick = both_spans(SILU.plain, ["float32"], target)
+    memory = np.frombuffer(mmap.mmap(-1, 6 * mmap.PAGESIZE), "float32").reshape(6, -1)
+    for page in (memory[0], memory[-1]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(page.ctypes.data), mmap.PAGESIZE, 0) == 0
+    inside = memory[1:-1].reshape(-1)
+    inside[:] = normal(inside.size, scale=1)
+    for size in [*range(400, 640), *range(2000, 2240)]:
+        for x in (inside[:size], inside[-size:]):
+            assert quick(x)[0].tobytes() == plain(x)[0].tobytes()
+
+
+@targets
+def test_it_runs_up_to_the_end_or_a_rare_value(target):
+    frame = Frame(ir.Module(), "caller", SILU.plain.program(FLOAT32, default=True), [Element("float32")] * 2, target)
+    frame.builder.ret_void()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "suits", lambda target: True)
+        quick = pipeline.Pipeline(frame, pipeline.phases_of(frame), large=False)
+    quick.function.linkage = ""
+    code = MachineCode(quick.function, target)
+    run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(code.address)
+    x, y = normal(8192, scale=1), np.empty(8192, "float32")
+    arguments = np.array([x.ctypes.data, y.ctypes.data, 0])
+    for obstacle in (x.size, 5000):
+        x[obstacle:] = -100
+        assert 0 <= obstacle - run(0, arguments.ctypes.data, 0, x.size) <= pipeline.PHASES * quick.block
+
+
+@targets
+def test_a_rare_case_that_is_known_too_late_keeps_to_the_plain_loop(target):
+    early = Operation("early", ("x",), (), lambda x: [rarely(x > 0.9, 0, TANH(x))])
+    late = Operation("late", ("x",), (), lambda x: [rarely(TANH(x) > 0.9, 0, TANH(x))])
+    assert Span(early, ["float32"], target, pipelined=True).has_pipeline
+    assert not Span(late, ["float32"], target, pipelined=True).has_pipeline
+
+
+def test_only_processors_that_gain_get_it():
+    zen4 = Target(AVX2.triple, "znver4", "+avx2,+fma,+avx512f")
+    assert pipeline.suits(AVX2) and pipeline.suits(zen4)
+    assert not pipeline.suits(dataclasses.replace(zen4, cpu="znver5"))
+    assert not pipeline.suits(ARM)
