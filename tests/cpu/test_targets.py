@@ -99,6 +99,12 @@ def test_an_avx2_build_is_avx2_vector_code():
     assert "zmm" not in assembly and not re.search(r"v(mul|div|fmadd\d+)ss", assembly)
 
 
+@on_x86
+def test_spilled_registers_are_aligned():
+    assembly = AVX2.assembly(span_for("gelu", 0, "float64", AVX2).module)
+    assert set(re.findall(r"vmov(?:dq)?([au])\w*\s+%ymm\d+, -?\d*\(%rsp\)", assembly)) == {"a"}
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_an_arm_build_is_vector_code_without_library_calls(dtype):
     binding.initialize_all_targets()

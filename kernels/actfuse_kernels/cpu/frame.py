@@ -32,6 +32,8 @@ class Frame:
         self.program, self.elements, self.target = program, elements, target
         self.function = ir.Function(module, ir.FunctionType(result, IR_SIGNATURE.args), name)
         self.function.attributes.add("nounwind")
+        # Or LLVM would spill registers across cache lines and pages, at a cost that varies with the caller's stack.
+        self.function.attributes.alignstack = storage.CACHE_LINE
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self.argument_count = len(elements) + program.parameter_count
         self.words = [self.word(slot) for slot in range(self.argument_count)]
