@@ -12,7 +12,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-from actfuse_kernels.elementary.constants import GELU_CUBIC, TAIL_SLOPE
+from actfuse_kernels.elementary.constants import GAUSSIAN_RATE, GELU_CUBIC, TAIL_SLOPE
 from actfuse_kernels.graph import FLOAT32, FLOAT64, Format
 
 TARGET = Path(__file__).parents[1] / "kernels/actfuse_kernels/elementary/coefficients.py"
@@ -102,8 +102,12 @@ def _least_squares(
 
 
 @cache
-def _tail_divisor(t: mp.mpf) -> mp.mpf:
-    return mp.exp(-t * t / 2) / mp.ncdf(-t) / 2
+def _tail_divisor(t: mp.mpf, rate: Fraction = Fraction(-1, 2)) -> mp.mpf:
+    return mp.exp(t * t * rate.numerator / rate.denominator) / mp.ncdf(-t) / 2
+
+
+def _tail_bend(t: mp.mpf, format: Format) -> mp.mpf:
+    return format.round(TAIL_SLOPE[format.name]) - (_tail_divisor(t, GAUSSIAN_RATE[format.name]) - 1) / t
 
 
 def _shrink(t: mp.mpf) -> mp.mpf:
@@ -157,8 +161,8 @@ FITS = (
     ),
     Fit(
         "NORMAL_TAIL",
-        "½·e^(−t²/2)/Φ(−t) = 1 + t·(TAIL_SLOPE − P(t)/Q(t))",
-        exact=lambda t, format: format.round(TAIL_SLOPE[format.name]) - (_tail_divisor(t) - 1) / t,
+        "½·e^(GAUSSIAN_RATE·t²)/Φ(−t) = 1 + t·(TAIL_SLOPE − P(t)/Q(t))",
+        exact=_tail_bend,
         weight=lambda t: t / _tail_divisor(t),
         intervals=((0.0, 14.6), (0.0, 38.8)),
         terms=(4, 10),

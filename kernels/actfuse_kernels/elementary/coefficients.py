@@ -96,12 +96,12 @@ TANH_SHRINK = {
     ),
 }
 
-# ½·e^(−t²/2)/Φ(−t) = 1 + t·(TAIL_SLOPE − P(t)/Q(t))
+# ½·e^(GAUSSIAN_RATE·t²)/Φ(−t) = 1 + t·(TAIL_SLOPE − P(t)/Q(t))
 NORMAL_TAIL = {
     "float32": (  # 0 ≤ t ≤ 14.6
-        _hex("0x1.6c5f9p+5"),
-        _hex("0x1.c57f02p+4"),
-        _hex("0x1.0183a4p+3"),
+        _hex("0x1.75b2c8p+5"),
+        _hex("0x1.ccc3ap+4"),
+        _hex("0x1.03f488p+3"),
         _hex("0x1.p+0"),
     ),
     "float64": (  # 0 ≤ t ≤ 38.8
@@ -119,10 +119,10 @@ NORMAL_TAIL = {
 }
 NORMAL_TAIL_DIVISOR = {
     "float32": (  # 0 ≤ t ≤ 14.6
-        _hex("0x1.90080ap+6"),
-        _hex("0x1.70ede6p+6"),
-        _hex("0x1.40a76ap+5"),
-        _hex("0x1.2980bep+3"),
+        _hex("0x1.9a448cp+6"),
+        _hex("0x1.77fd4ap+6"),
+        _hex("0x1.45251ep+5"),
+        _hex("0x1.2bea5p+3"),
         _hex("0x1.p+0"),
     ),
     "float64": (  # 0 ≤ t ≤ 38.8
@@ -196,7 +196,7 @@ ERRORS = {
     "ATANH": {"float32": 4.8e-09, "float64": 1.4e-18},
     "COTH": {"float32": 3.1e-10, "float64": 2.5e-18},
     "TANH_SHRINK": {"float32": 6.2e-09, "float64": 1.4e-18},
-    "NORMAL_TAIL": {"float32": 2.3e-08, "float64": 5.3e-18},
+    "NORMAL_TAIL": {"float32": 2.0e-08, "float64": 5.3e-18},
     "HALF_DECAY": {"float32": 4.6e-09, "float64": 4.3e-18},
     "CUBIC_GROWTH": {"float32": 4.6e-09, "float64": 4.1e-18},
 }

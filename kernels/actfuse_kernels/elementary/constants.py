@@ -3,6 +3,8 @@
 from decimal import Context, Decimal
 from fractions import Fraction
 
+from ..graph import FLOAT32
+
 _CONTEXT = Context(prec=50)
 
 
@@ -15,8 +17,10 @@ LN2 = Fraction(_CONTEXT.ln(Decimal(2)))
 SQRT_HALF = _root(Fraction(1, 2))
 NORMAL_PEAK = _root(1 / (2 * PI))
 """The normal density at 0."""
-TAIL_SLOPE = {"float32": 1 / (2 * NORMAL_PEAK) + Fraction(18, 2**23), "float64": 1 / (2 * NORMAL_PEAK)}
-"""√(π/2). Raising it a little in float32 halves the error of the fit that is subtracted from it."""
+GAUSSIAN_RATE = {"float32": -LN2 / Fraction(FLOAT32.round(2 * LN2)), "float64": Fraction(-1, 2)}
+"""−1/2. In float32 it is nudged so that ln 2/rate is a float; float64's tail fit would pay for that in accuracy."""
+TAIL_SLOPE = {"float32": 1 / (2 * NORMAL_PEAK) + Fraction(29, 2**23), "float64": 1 / (2 * NORMAL_PEAK)}
+"""√(π/2). Raising it a little in float32 cuts the error of the fit that is subtracted from it."""
 GELU_LINEAR = 4 * NORMAL_PEAK
 GELU_CUBIC = GELU_LINEAR * Fraction("0.044715")
 """(1 + tanh y)/2 is σ(2y), so the tanh form of GELU is x·σ(GELU_LINEAR·x + GELU_CUBIC·x³)."""

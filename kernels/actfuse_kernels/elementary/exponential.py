@@ -111,9 +111,12 @@ def reduce(z: Exponent, *, roughly: bool = False, lift: Value | int = 0) -> Redu
 def _reduce_product(z: Product, lift: Value | int) -> Reduction:
     format, step = z.x.format, LN2 / z.rate
     shifted, n = nearest_multiple(z.rough, step, lift)
-    places = format.fraction_bits - format.bias.bit_length() - int(step).bit_length()
-    short = shortened(step, places)  # times n, it is exact
-    t = fma(n, short - step, fma(z.x, z.factor.high, n * -short))
+    if format.round(step) == step:
+        t = fma(n, -step, z.rough) + fma(z.x, z.factor.high, -z.rough)  # both terms are exact
+    else:
+        places = format.fraction_bits - format.bias.bit_length() - int(step).bit_length()
+        short = shortened(step, places)  # times n, it is exact
+        t = fma(n, short - step, fma(z.x, z.factor.high, n * -short))
     t = t if z.factor.low is None else fma(z.x, z.factor.low, t)
     return Reduction(shifted, t * horner(t, z.growth))
 
