@@ -129,7 +129,7 @@ def test_it_runs_up_to_the_end_or_a_rare_value(target):
     arguments = np.array([x.ctypes.data, y.ctypes.data, 0])
     for obstacle in (x.size, 5000):
         x[obstacle:] = -100
-        assert 0 <= obstacle - run(0, arguments.ctypes.data, 0, x.size) <= pipeline.PHASES * quick.block
+        assert 0 <= obstacle - run(0, arguments.ctypes.data, 0, x.size) <= quick.depth
 
 
 @targets

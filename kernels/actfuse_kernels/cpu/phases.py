@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..graph import Program, Value
 from ..graph.value import transform, walk
+from ..lazy import lazy
 
 _CYCLES = {"sqrt": 18, "div": 13, "fma": 4, "mul": 3, "add": 3, "sub": 3, "select": 2, "shl": 2, "shr": 2}
 """Typical latencies. Other operations count as 1."""
@@ -55,11 +56,14 @@ class UsualPath:
         return phases[::-1]
 
     def _cut_near(self, time: float) -> int:
-        def cost(end: int) -> float:
-            handed_on = _reads(self._outputs, set(self._work[:end]))
-            return abs(self._elapsed[end] - time) + _CYCLES_PER_VALUE * len(handed_on)
+        costs = [abs(elapsed - time) + toll for elapsed, toll in zip(self._elapsed, self._tolls, strict=True)]
+        return costs.index(min(costs))
 
-        return min(range(len(self._elapsed)), key=cost)
+    @lazy
+    def _tolls(self) -> list[int]:
+        """For each place to cut, the price of the values that it hands on."""
+        ends = range(len(self._elapsed))
+        return [_CYCLES_PER_VALUE * len(_reads(self._outputs, set(self._work[:end]))) for end in ends]
 
 
 def _dependents(roots: Sequence[Value], leaves: Iterable[Value]) -> list[Value]:

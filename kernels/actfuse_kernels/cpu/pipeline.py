@@ -1,4 +1,4 @@
-"""A software pipeline: each step takes four blocks of elements through one phase each of the usual path.
+"""A software pipeline: each step takes several blocks of elements through one phase each of the usual path.
 
 A formula is one long chain of dependent instructions, and a core looks only so far ahead. Here neighbouring
 instructions belong to different blocks, so they need not wait for each other. No bit changes.
@@ -17,9 +17,10 @@ from .phases import Phase, UsualPath
 from .target import Target
 from .writer import Writer
 
-PHASES = 4
-CYCLES = range(40, 250)
-"""A shorter path gains nothing, and a longer one runs out of registers."""
+PHASE_COUNTS = (6, 5, 4, 3)
+MIN_PHASE_CYCLES = 12
+MAX_HANDED_ON = 12
+"""More values between all the phases would spill."""
 MIN_BLOCKS = 64
 """Fewer do not repay filling the pipeline."""
 
@@ -33,15 +34,18 @@ def suits(target: Target) -> bool:
 
 
 def phases_of(frame: Frame) -> list[Phase] | None:
-    """None unless a pipeline pays."""
+    """As many as pay, or None."""
     if not suits(frame.target) or frame.wide_registers == 1:
         return None
     unconverted = [leaf for leaf, element in frame.arrays.items() if element.dtype == frame.program.format.name]
     path = UsualPath(frame.program, frame.arrays, unconverted)
-    if path.cycles not in CYCLES:
-        return None
-    phases = path.cut(PHASES)
-    return None if phases[-1].rare_cases else phases  # a step stores before it looks at its tests
+    for count in PHASE_COUNTS:
+        if path.cycles >= count * MIN_PHASE_CYCLES:
+            *early, last = path.cut(count)
+            # A step stores before it looks at its tests, so the last phase must have none.
+            if not last.rare_cases and sum(len(phase.results) for phase in early) <= MAX_HANDED_ON:
+                return [*early, last]
+    return None
 
 
 class Pipeline:
@@ -57,13 +61,15 @@ class Pipeline:
         self._phases, self._lanes = phases, self._frame.lanes(registers)
         self._scalars = self._frame.scalars(self._lanes)
         self.function, self.block = self._frame.function, self._lanes.width
+        self.depth = len(phases) * self.block
+        """How many elements are on their way in a step."""
         self.function.linkage = "internal"
         self._build(large)
 
     def _build(self, large: bool) -> None:
         builder, lanes, (_, _, start, stop) = self._frame.builder, self._lanes, self.function.args
-        writer, lookahead = Writer(self._frame, start, large=large), (PHASES - 1) * self.block
-        last = builder.sub(stop, I64(PHASES * self.block))
+        writer, lookahead = Writer(self._frame, start, large=large), self.depth - self.block
+        last = builder.sub(stop, I64(self.depth))
 
         flight: Flight = []
         alarms = []

@@ -92,7 +92,7 @@ def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large:
         frame.call(edge, reached, whole_steps)
         tried = builder.block
     rest = scalar.merge((first, body), (whole_steps, tried))
-    past_rare_case = rounded_up(builder.add(rest, I64(pipeline.PHASES * quick.block)), WIDEST_STEP)
+    past_rare_case = rounded_up(builder.add(rest, I64(quick.depth)), WIDEST_STEP)
     end = scalar.call("smin", scalar.call("smax", next_try, past_rare_case), stop)
     yield rest, end
     first.add_incoming(end, builder.block)
