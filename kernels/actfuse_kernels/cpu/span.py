@@ -10,7 +10,7 @@ from ..plan import Element
 from . import pipeline, storage, subnormals
 from .frame import WIDEST_STEP, Frame
 from .lanes import I64, Lanes
-from .loops import count_up
+from .loops import count_up, fold
 from .target import Target
 from .writer import Writer
 
@@ -27,8 +27,11 @@ def build_span(program: Program, elements: Sequence[Element], target: Target, *,
     module = ir.Module()
     masked = Frame(module, "edge", program, elements, target)
     if len(program.steps) > LONG_PROGRAM:  # masks cost it nothing, and a second copy doubles the compile time
-        return _build_edge(masked, Lanes)
-    edge = _build_edge(masked, subnormals.SubnormalLanes if subnormals.are_worth_avoiding(masked) else Lanes)
+        return _build_edge(masked)
+    if subnormals.are_worth_avoiding(masked):
+        edge = _build_edge(masked, subnormals.SubnormalLanes, subnormals.STEPS_AHEAD)
+    else:
+        edge = _build_edge(masked)
     edge.linkage = "internal"
     frame = Frame(module, "span", program, elements, target)
     builder, lanes, (_, _, start, stop) = frame.builder, frame.wide_lanes(), frame.function.args
@@ -44,7 +47,7 @@ def build_span(program: Program, elements: Sequence[Element], target: Target, *,
         _left_by_pipeline(frame, ordinary, edge, large=large) as rest,
         count_up(builder, *rest, lanes.width) as index,
     ):
-        writer.write(lanes, index, _compute(frame, lanes, scalars, index))
+        writer.write(lanes, index, _compute(frame, lanes, scalars, _load(frame, lanes, index), may_fork=True))
     writer.finish()
     frame.call(edge, body_stop, stop)
     builder.ret_void()
@@ -100,26 +103,38 @@ def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large:
     builder.position_at_end(after)
 
 
-def _build_edge(frame: Frame, kind: type[Lanes]) -> ir.Function:
+def _build_edge(frame: Frame, kind: type[Lanes] = Lanes, steps_ahead: int = 0) -> ir.Function:
     """The same program under a mask, for the ends of a span, and for its subnormals."""
-    lanes, (_, _, start, stop) = frame.lanes(1, kind), frame.function.args
+    builder, lanes, (_, _, start, stop) = frame.builder, frame.lanes(1, kind), frame.function.args
     scalars, writer = frame.scalars(lanes), Writer(frame, start)
-    with count_up(frame.builder, start, stop, lanes.width) as index:
-        mask = lanes.before(stop, index)
-        writer.write(lanes, index, _compute(frame, lanes, scalars, index, mask), mask)
-    frame.builder.ret_void()
+
+    def load(index: ir.Value, steps: int) -> list[ir.Value]:
+        index = builder.add(index, I64(steps * lanes.width))
+        return _load(frame, lanes, index, lanes.before(stop, index))
+
+    def step(index: ir.Value, queue: list[ir.Value]) -> list[ir.Value]:
+        queue, count = [*queue, *load(index, steps_ahead)], len(frame.arrays)
+        writer.write(lanes, index, _compute(frame, lanes, scalars, queue[:count]), lanes.before(stop, index))
+        return queue[count:]
+
+    with builder.if_then(builder.icmp_signed("<", start, stop)):
+        queue = [value for steps in range(steps_ahead) for value in load(start, steps)]
+        fold(builder, (start, stop, lanes.width), queue, step)
+    builder.ret_void()
     return frame.function
 
 
+def _load(frame: Frame, lanes: Lanes, index: ir.Value, mask: ir.Value | None = None) -> list[ir.Value]:
+    """All of a step's loads come before any of its stores, so an output may be an input."""
+    return [storage.load(lanes, kind, frame.address(leaf.data, index), mask) for leaf, kind in frame.arrays.items()]
+
+
 def _compute(
-    frame: Frame, lanes: Lanes, scalars: dict[Value, ir.Value], index: ir.Value, mask: ir.Value | None = None
+    frame: Frame, lanes: Lanes, scalars: dict[Value, ir.Value], loaded: list[ir.Value], *, may_fork: bool = False
 ) -> list[ir.Value]:
-    """The outputs. All loads come before any store, so an output may be an input."""
-    program, values = frame.program, dict(scalars)
-    for leaf, element in frame.arrays.items():
-        values[leaf] = storage.load(lanes, element, frame.address(leaf.data, index), mask)
+    program, values = frame.program, scalars | dict(zip(frame.arrays, loaded, strict=True))
     cases = {step.value.args[0] for step in program.steps if step.value.op == "rarely"}
-    if mask is None and len(cases) == program.input_count == 1 and len(program.steps) <= SHORT_PROGRAM:
+    if may_fork and len(cases) == program.input_count == 1 and len(program.steps) <= SHORT_PROGRAM:
         lanes.run_forked(program, cases.pop(), values)  # measured to gain nothing for other programs
     else:
         lanes.run(program.steps, values)

@@ -14,6 +14,8 @@ from .target import Target
 
 SAMPLE_EVERY = 1 << 16
 """Elements between samples."""
+STEPS_AHEAD = 2
+"""How early the masked loop loads. A load can wait for a store whose address ends alike, and so for a whole step."""
 
 
 def are_slow(target: Target) -> bool:
