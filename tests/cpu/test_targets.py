@@ -89,7 +89,7 @@ def test_numbas_variables_choose_the_instruction_set():
         print(host().register_bits, af.gelu(x[::-1]).view("uint16").sum())
     """
     expected = af.gelu(every_value("float16")[:0x7C00]).view("uint16").sum()
-    assert run_python(script, NUMBA_CPU_NAME="generic") == f"128 {expected}"
+    assert run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == f"128 {expected}"
 
 
 @on_x86
