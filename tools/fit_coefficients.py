@@ -152,6 +152,14 @@ FITS = (
         terms=(3, 6),
     ),
     Fit(
+        "HALF_COTH",
+        "r·coth(r/2) = 2 + t·P(t), with t = r²",
+        exact=lambda t, _: (mp.sqrt(t) * mp.coth(mp.sqrt(t) / 2) - 2) / t,
+        weight=lambda t: t * mp.sqrt(t) / 2,
+        intervals=((0.0, round(REDUCED**2, 4)),) * 2,
+        terms=(2, 5),
+    ),
+    Fit(
         "TANH_SHRINK",
         "x − tanh(x) = x·(t/3 + t²·P(t)), with t = x²",
         exact=lambda t, _: (_shrink(t) - t / 3) / t**2,

@@ -55,6 +55,19 @@ def test_ordinary_extreme_and_special_inputs(entry, dtype, count):
 
 
 @each_function
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_multiples_of_ln_2_whose_remainder_all_but_vanishes(entry, dtype):
+    x = (np.arange(-90, 91) * math.log(2)).astype(dtype)
+    errors = Case(entry).errors(np.r_[x, np.nextafter(x, -100), np.nextafter(x, 100)])
+    assert errors.max() <= Case(entry).bound(dtype)
+
+
+def test_float64_mish_keeps_a_margin_where_all_its_roundings_peak():
+    x = -11 * math.log(2) + np.random.default_rng(0).uniform(2.0**-12, 2.0**-11, 20_000)
+    assert Case(ACTIVATIONS["mish"]).errors(x).max() <= 3.25
+
+
+@each_function
 @settings(max_examples=15)
 @given(x=arrays("float32", st.integers(1, 40)))
 def test_any_float32_array_is_close_to_the_reference(entry, x):

@@ -65,6 +65,21 @@ COTH = {
     ),
 }
 
+# r·coth(r/2) = 2 + t·P(t), with t = r²
+HALF_COTH = {
+    "float32": (  # 0 ≤ t ≤ 0.1202
+        _hex("0x1.555514p-3"),
+        _hex("-0x1.6a8bfp-9"),
+    ),
+    "float64": (  # 0 ≤ t ≤ 0.1202
+        _hex("0x1.555555555552dp-3"),
+        _hex("-0x1.6c16c16bd9dd5p-9"),
+        _hex("0x1.1566aac019c4cp-14"),
+        _hex("-0x1.bbd3a9a0dea4ep-20"),
+        _hex("0x1.63487a00984b8p-25"),
+    ),
+}
+
 # x − tanh(x) = x·(t/3 + t²·P(t)), with t = x²
 TANH_SHRINK = {
     "float32": (  # 0 ≤ t ≤ 1
@@ -195,6 +210,7 @@ ERRORS = {
     "EXPM1": {"float32": 1.5e-08, "float64": 3.2e-19},
     "ATANH": {"float32": 4.8e-09, "float64": 1.4e-18},
     "COTH": {"float32": 3.1e-10, "float64": 2.5e-18},
+    "HALF_COTH": {"float32": 5.6e-10, "float64": 1.9e-19},
     "TANH_SHRINK": {"float32": 6.2e-09, "float64": 1.4e-18},
     "NORMAL_TAIL": {"float32": 2.0e-08, "float64": 5.3e-18},
     "HALF_DECAY": {"float32": 4.6e-09, "float64": 4.3e-18},

@@ -101,11 +101,16 @@ def reduce(z: Exponent, *, roughly: bool = False, lift: Value | int = 0) -> Redu
     """
     if isinstance(z, Product):
         return _reduce_product(z, lift)
+    shifted, r = remainder(z, roughly=roughly, lift=lift)
+    return Reduction(shifted, fma(r * r, horner(r, coefficients.EXPM1, r * r), r))
+
+
+def remainder(z: Twofold, *, roughly: bool = False, lift: Value | int = 0) -> tuple[Value, Value]:
+    """The shifted n, and r."""
     shifted, n = nearest_multiple(z.high, LN2, lift)
     ln2_high, ln2_low = split(LN2, n)
     r = z.plus_low(fma(n, -ln2_high, z.high))  # the fma is exact: its terms cancel
-    r = r if roughly else fma(n, -ln2_low, r)
-    return Reduction(shifted, fma(r * r, horner(r, coefficients.EXPM1, r * r), r))
+    return shifted, r if roughly else fma(n, -ln2_low, r)
 
 
 def _reduce_product(z: Product, lift: Value | int) -> Reduction:
@@ -125,13 +130,18 @@ def vanishing(z: Exponent, body: Callable[[Exp, Exp], Value], *, lift: int = 0) 
     """A result that is proportional to e^z as z → −inf, right down into the subnormals. z ≤ `normal_reach`.
 
     `body(lead, e)` gets 2^lift·e^z twice: `lead` for the factor that the result is proportional to, and `e` for
-    all else. Far out, `e` is zero and `lead` is scaled up, so that the result rounds once when scaled back.
+    all else. Far out, `e` is zero.
     """
     reduction = reduce(z, lift=lift)
-    format, zero = reduction.excess.format, reduction.excess.like(0)
+    zero = reduction.excess.like(0)
+    return with_tail(body(reduction.exp, reduction.exp), z, reduction, lambda lead: body(lead, Exp(zero, zero)))
+
+
+def with_tail(usual: Value, z: Exponent, reduction: Reduction, tail: Callable[[Exp], Value]) -> Value:
+    """Below −`normal_reach`, `tail(e^z)`. It gets e^z scaled up, so that the result rounds once when scaled back."""
     first, second = reduction.halves()
-    tail = where(z.below(-deepest(format)), 0, body(Exp(first, reduction.excess), Exp(zero, zero)) * second)
-    return rarely(z.below(-normal_reach(format)), tail, body(reduction.exp, reduction.exp))
+    far = where(z.below(-deepest(usual.format)), 0, tail(Exp(first, reduction.excess)) * second)
+    return rarely(z.below(-normal_reach(usual.format)), far, usual)
 
 
 def minus_vanishing(base: Value, factor: Value, z: Exponent, *, lift: int = 0) -> Value:

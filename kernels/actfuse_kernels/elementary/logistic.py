@@ -1,6 +1,6 @@
 """The logistic function σ, tanh, and the shapes that their derivatives share."""
 
-from ..graph import Value, fma, rarely, to_bits, where
+from ..graph import Format, Value, fma, rarely, to_bits, where
 from . import coefficients
 from .basic import at_most, horner, times_sign
 from .constants import LN2
@@ -14,23 +14,37 @@ from .exponential import (
     reduce,
     vanishing,
 )
+from .quotient import exp_as_quotient
 from .twofold import Exponent, Twofold
+
+
+def _exact_reach(format: Format) -> int:
+    """Beyond this, 1 + 2^n is not exact."""
+    return int((format.fraction_bits + 0.5) * LN2)
+
+
+def sigmoid(x: Value) -> Value:
+    """With a factor, the numerator would be rounded too: `times_logistic` is for that."""
+    decay = exp_as_quotient(-at_most(x, negligible(x.format)), lift=1)
+    divisor = fma(decay.base, decay.scaled(x.like(0.5)) + 1, decay.scaled(decay.r))
+    tail = _left_tail(x.like(1), decay.divided, Twofold(x))
+    return rarely(x < -_exact_reach(x.format), tail, decay.base / divisor)
 
 
 def times_logistic(factor: Value, z: Twofold) -> Value:
     """factor·σ(z)."""
-    format = factor.format
-    # Beyond this, 1 + 2^n is not exact.
-    reach = int((format.fraction_bits + 0.5) * LN2)
-    return over_one_plus(factor, reduce(-z.at_most(negligible(format))), z, reach)
+    return over_one_plus(factor, reduce(-z.at_most(negligible(factor.format))), z, _exact_reach(factor.format))
 
 
 def over_one_plus(factor: Value, decay: Reduction, z: Exponent, reach: int) -> Value:
-    """factor / (1 + e^−z), given the reduction of −z. Below −reach, 2^n is taken out of the divisor."""
+    """factor / (1 + e^−z), given the reduction of −z."""
+    return rarely(z.below(-reach), _left_tail(factor, decay, z), factor / decay.exp.plus_one)
+
+
+def _left_tail(factor: Value, decay: Reduction, z: Exponent) -> Value:
+    """The same with 2^n taken out of the divisor."""
     first, second = decay.halves(inverse=True)
-    tail = factor * first / (fma(first, second, decay.excess) + 1) * second
-    vanished = z.below(-deepest(factor.format))
-    return rarely(z.below(-reach), where(vanished, 0, tail), factor / decay.exp.plus_one)
+    return where(z.below(-deepest(factor.format)), 0, factor * first / (fma(first, second, decay.excess) + 1) * second)
 
 
 def _one_plus_squared(e: Exp) -> Value:

@@ -1,10 +1,11 @@
 """Smooth rectifiers that approach max(x, 0) from above, and mish."""
 
 from ..elementary.basic import at_least, at_most, reciprocal
-from ..elementary.exponential import Exp, negligible, vanishing
+from ..elementary.exponential import Exp, negligible, vanishing, with_tail
 from ..elementary.logarithm import log1p_small
 from ..elementary.logistic import bell, times_logistic
-from ..elementary.twofold import Twofold, two_product
+from ..elementary.quotient import exp_as_quotient
+from ..elementary.twofold import Twofold, quick_two_sum, two_product
 from ..graph import FLOAT64, Operand, Parameter, Value, fma, formula, rarely, sqrt, where
 from .logistic import BETA, sigmoid, sigmoid_slope
 
@@ -55,13 +56,15 @@ def log_sigmoid_curvature(x: Value) -> Value:
 
 @formula(max_ulp=4)
 def mish(x: Value) -> Value:
-    """x·tanh(softplus(x)). The exponential is lifted to e/2, and that plus its square is n/4."""
-
-    def body(lead: Exp, e: Exp) -> Value:
-        square, one = e.value * e.value, x.like(1)
-        return x * (lead.times(one, plus=square) / (e.times(one, plus=square) + 0.5))
-
-    return vanishing(Twofold(at_most(x, negligible(x.format) / 2)), body, lift=-1)
+    """x·tanh(softplus(x)). With e = top/base, n and 2 are both multiplied by base²."""
+    z = at_most(x, negligible(x.format) / 2)
+    e = exp_as_quotient(z)
+    (unscaled, error), twice_base = quick_two_sum(e.base, e.r + e.r), e.base + e.base
+    top = e.scaled(unscaled)
+    # Just above a multiple of ln 2 every rounding is at its largest. No float32 input is hit by all of them.
+    rest = fma(error * e.scaled(x.like(1)), twice_base, top * top) if x.format is FLOAT64 else top * top
+    n = fma(top, twice_base, rest)
+    return with_tail(x * (n / fma(twice_base, e.base, n)), Twofold(z), e.divided, lambda lead: lead.times(x))
 
 
 @mish.derivative(max_ulp=6.75, roots=(-1.1924312145154952,))

@@ -1,0 +1,37 @@
+"""e^x as a quotient. In a formula that divides anyway, it takes fewer multiplications than a polynomial."""
+
+from typing import NamedTuple
+
+from ..graph import Value, fma, from_bits, to_bits
+from . import coefficients
+from .basic import horner
+from .exponential import Reduction, remainder
+from .twofold import Twofold
+
+
+class Quotient(NamedTuple):
+    """e^x = 2^n·(base + 2r)/base, with base = r·coth(r/2) − r.
+
+    `base` is rounded once and then used on both sides of the division, so its error largely cancels.
+    """
+
+    shifted: Value
+    """Its low bits hold n + lift, with no bias."""
+    r: Value
+    """It is tiny only if n is 0."""
+    base: Value
+    lift: int
+
+    def scaled(self, value: Value) -> Value:
+        """value·2^(n + lift), by an addition to the exponent field: it must not overflow or underflow."""
+        return from_bits(to_bits(value) + (to_bits(self.shifted) << value.format.fraction_bits))
+
+    @property
+    def divided(self) -> Reduction:
+        """The usual form, for the tails."""
+        return Reduction(self.shifted + (self.r.format.bias - self.lift), (self.r + self.r) / self.base)
+
+
+def exp_as_quotient(x: Value, lift: int = 0) -> Quotient:
+    shifted, r = remainder(Twofold(x), lift=lift - x.format.bias)
+    return Quotient(shifted, r, fma(r * r, horner(r * r, coefficients.HALF_COTH), -r) + 2, lift)
