@@ -62,6 +62,12 @@ def test_multiples_of_ln_2_whose_remainder_all_but_vanishes(entry, dtype):
     assert errors.max() <= Case(entry).bound(dtype)
 
 
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_the_slope_of_softplus_is_sigmoid_bit_for_bit(dtype):
+    x = mixed_values(20_000, dtype)
+    assert_same_bits(Case(ACTIVATIONS["softplus"], 1).run(x), Case(ACTIVATIONS["sigmoid"]).run(x))
+
+
 def test_float64_mish_keeps_a_margin_where_all_its_roundings_peak():
     x = -11 * math.log(2) + np.random.default_rng(0).uniform(2.0**-12, 2.0**-11, 20_000)
     assert Case(ACTIVATIONS["mish"]).errors(x).max() <= 3.25

@@ -13,7 +13,7 @@ from .lanes import Lanes
 from .target import Target
 
 SAMPLE_EVERY = 1 << 16
-"""Elements between samples."""
+"""Elements between samples. Each one interrupts the pipeline, so they are as far apart as a thread's pieces."""
 STEPS_AHEAD = 2
 """How early the masked loop loads. A load can wait for a store whose address ends alike, and so for a whole step."""
 
@@ -38,7 +38,7 @@ def found_at(frame: Frame, index: ir.Value) -> ir.Value:
 
 
 class SubnormalLanes(Lanes):
-    """Multiplies by fma. Near zero, activations divide by 1 or 2, and it does that by fma too."""
+    """Multiplies by fma. A subnormal quotient mostly has the divisor 1 or 2, and it does those by fma too."""
 
     def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.call("fma", a, b, self.constant(-0.0))

@@ -23,12 +23,14 @@ def _exact_reach(format: Format) -> int:
     return int((format.fraction_bits + 0.5) * LN2)
 
 
-def sigmoid(x: Value) -> Value:
-    """With a factor, the numerator would be rounded too: `times_logistic` is for that."""
-    decay = exp_as_quotient(-at_most(x, negligible(x.format)), lift=1)
-    divisor = fma(decay.base, decay.scaled(x.like(0.5)) + 1, decay.scaled(decay.r))
-    tail = _left_tail(x.like(1), decay.divided, Twofold(x))
-    return rarely(x < -_exact_reach(x.format), tail, decay.base / divisor)
+def sigmoid(z: Twofold) -> Value:
+    """σ(z). A factor would add a rounding to this numerator, so `times_logistic` uses a polynomial."""
+    one = z.high.like(1)
+    decay = exp_as_quotient(-z.at_most(negligible(one.format)), lift=1)
+    # Without a low part, r is zero or subnormal only where n is 0. Scaling then gives a wrong, but negligible, term.
+    rise = decay.scaled(decay.r) if z.low is None else decay.scaled(one) * decay.r
+    divisor = fma(decay.base, decay.scaled(one.like(0.5)) + 1, rise)
+    return rarely(z.below(-_exact_reach(one.format)), _left_tail(one, decay.divided, z), decay.base / divisor)
 
 
 def times_logistic(factor: Value, z: Twofold) -> Value:

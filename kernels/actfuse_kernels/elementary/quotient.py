@@ -1,4 +1,4 @@
-"""e^x as a quotient. In a formula that divides anyway, it takes fewer multiplications than a polynomial."""
+"""e^z as a quotient. In a formula that divides anyway, it takes fewer multiplications than a polynomial."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from .twofold import Twofold
 
 
 class Quotient(NamedTuple):
-    """e^x = 2^n·(base + 2r)/base, with base = r·coth(r/2) − r.
+    """e^z = 2^n·(base + 2r)/base, with base = r·coth(r/2) − r.
 
     `base` is rounded once and then used on both sides of the division, so its error largely cancels.
     """
@@ -18,12 +18,11 @@ class Quotient(NamedTuple):
     shifted: Value
     """Its low bits hold n + lift, with no bias."""
     r: Value
-    """It is tiny only if n is 0."""
     base: Value
     lift: int
 
     def scaled(self, value: Value) -> Value:
-        """value·2^(n + lift), by an addition to the exponent field: it must not overflow or underflow."""
+        """value·2^(n + lift), by an addition to the exponent field. Both it and `value` must be normal numbers."""
         return from_bits(to_bits(value) + (to_bits(self.shifted) << value.format.fraction_bits))
 
     @property
@@ -32,6 +31,6 @@ class Quotient(NamedTuple):
         return Reduction(self.shifted + (self.r.format.bias - self.lift), (self.r + self.r) / self.base)
 
 
-def exp_as_quotient(x: Value, lift: int = 0) -> Quotient:
-    shifted, r = remainder(Twofold(x), lift=lift - x.format.bias)
+def exp_as_quotient(z: Twofold, lift: int = 0) -> Quotient:
+    shifted, r = remainder(z, lift=lift - z.high.format.bias)
     return Quotient(shifted, r, fma(r * r, horner(r * r, coefficients.HALF_COTH), -r) + 2, lift)

@@ -14,7 +14,7 @@ BETA = Parameter("beta", 1.0, "above 0")
 
 @formula(max_ulp=2)
 def sigmoid(x: Value) -> Value:
-    return logistic.sigmoid(x)
+    return logistic.sigmoid(Twofold(x))
 
 
 @sigmoid.derivative(max_ulp=3)

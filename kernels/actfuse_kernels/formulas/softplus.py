@@ -1,9 +1,10 @@
 """Smooth rectifiers that approach max(x, 0) from above, and mish."""
 
+from ..elementary import logistic
 from ..elementary.basic import at_least, at_most, reciprocal
 from ..elementary.exponential import Exp, negligible, vanishing, with_tail
 from ..elementary.logarithm import log1p_small
-from ..elementary.logistic import bell, times_logistic
+from ..elementary.logistic import bell
 from ..elementary.quotient import exp_as_quotient
 from ..elementary.twofold import Twofold, quick_two_sum, two_product
 from ..graph import FLOAT64, Operand, Parameter, Value, fma, formula, rarely, sqrt, where
@@ -28,7 +29,7 @@ def softplus(x: Value, beta: Value) -> Value:
 
 @softplus.derivative(max_ulp=2.25)
 def softplus_slope(x: Value, beta: Value) -> Value:
-    return times_logistic(x.like(1), two_product(x, beta))
+    return logistic.sigmoid(two_product(x, beta))
 
 
 @softplus.derivative(max_ulp=3)
@@ -51,20 +52,21 @@ def log_sigmoid_curvature(x: Value) -> Value:
     return -sigmoid_slope(x)
 
 
-# With e = e^x, tanh(softplus(x)) is n/(n + 2) for n = e² + 2e, so mish and its derivatives are rational in e.
+# With e = e^x, tanh(softplus(x)) is (e² + 2e)/(e² + 2e + 2), so mish and its derivatives are rational in e.
 
 
 @formula(max_ulp=4)
 def mish(x: Value) -> Value:
-    """x·tanh(softplus(x)). With e = top/base, n and 2 are both multiplied by base²."""
-    z = at_most(x, negligible(x.format) / 2)
-    e = exp_as_quotient(z)
-    (unscaled, error), twice_base = quick_two_sum(e.base, e.r + e.r), e.base + e.base
-    top = e.scaled(unscaled)
-    # Just above a multiple of ln 2 every rounding is at its largest. No float32 input is hit by all of them.
-    rest = fma(error * e.scaled(x.like(1)), twice_base, top * top) if x.format is FLOAT64 else top * top
-    n = fma(top, twice_base, rest)
-    return with_tail(x * (n / fma(twice_base, e.base, n)), Twofold(z), e.divided, lambda lead: lead.times(x))
+    """x·tanh(softplus(x)). With e = top/base, both sides of the fraction are multiplied by base²."""
+    z = Twofold(at_most(x, negligible(x.format) / 2))
+    exp = exp_as_quotient(z)
+    unscaled, error = quick_two_sum(exp.base, exp.r + exp.r)
+    top, twice_base = exp.scaled(unscaled), exp.base + exp.base
+    # Just above a multiple of ln 2 all roundings peak together. float64 has enough inputs there, so it undoes top's.
+    rest = fma(error * exp.scaled(x.like(1)), twice_base, top * top) if x.format is FLOAT64 else top * top
+    numerator = fma(top, twice_base, rest)
+    usual = x * (numerator / fma(twice_base, exp.base, numerator))
+    return with_tail(usual, z, exp.divided, lambda lead: lead.times(x))
 
 
 @mish.derivative(max_ulp=6.75, roots=(-1.1924312145154952,))
