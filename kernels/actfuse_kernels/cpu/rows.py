@@ -40,6 +40,8 @@ ACROSS_DEPTH = 16
 """How far a tile reaches along rows that lie side by side."""
 NARROW_BLOCK, NARROW_UP_TO = 256, 2048
 """So many rows side by side, of up to this length, are still in the cache for their next pass."""
+MIN_STRIP_BYTES = 512
+"""Threads that rewrite narrower strips of an output take cache lines from each other, and one alone is quicker."""
 
 # After the header, a table has these fields, and then each stage's own table.
 BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT, FIRST_REDUCTION_COUNT = range(HEADER, HEADER + 4)
@@ -69,6 +71,9 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
     passes = stages(program, carrying=carrying)
     if carrying and not fresh and _reads_floats_after_saving(passes, plan):
         carrying, passes = False, stages(program)
+    if not is_large and any(stage.saves is not None for stage in passes):
+        strips = max(1, plan.row_count * plan.elements[output].size // MIN_STRIP_BYTES)
+        grid, _ = _cut(plan, min(threads, strips), is_large=False)
 
     # Where the next tile is not the one below, the prefetching runs along the columns.
     sideways = grid.counts[grid.row_axis] == 1 if across else grid.counts[grid.column_axis] > 1
