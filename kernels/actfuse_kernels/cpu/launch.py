@@ -25,6 +25,8 @@ MIN_PIECE, MAX_PIECE = 1 << 13, 1 << 16
 STREAM_FROM_BYTES = 48 << 20
 """A call that touches this much would push its own results out of the caches."""
 PREFETCH_FROM_BYTES = 16 << 20
+PREFETCH_ROWS_FROM_BYTES = 4 << 20
+"""The processor's own prefetching loses its way at a jump between rows, so there ours pays sooner."""
 PREFETCH_BYTES = 4096
 
 _kernels: WeakKeyDictionary[Program, dict[Hashable, MachineCode]] = WeakKeyDictionary()
@@ -56,8 +58,12 @@ def launcher(table: Table, size: int) -> Launch:
     return partial(pool.run, enter, table, pieces)
 
 
+def bytes_touched(plan: Plan) -> int:
+    return sum(plan.size * plan.elements[array].size for array in plan.arrays if 0 not in plan.strides[array])
+
+
 def traffic_of(plan: Plan, fresh: bool) -> Traffic:
-    touched = sum(plan.size * plan.elements[array].size for array in plan.arrays if 0 not in plan.strides[array])
+    touched = bytes_touched(plan)
     # The system has just zeroed a fresh page, which leaves it in the cache.
     return Traffic(touched >= STREAM_FROM_BYTES and not fresh, PREFETCH_BYTES * (touched >= PREFETCH_FROM_BYTES))
 
@@ -78,10 +84,9 @@ def prepare_tiles(
 ) -> Launch:
     arrays = tiles.accesses(plan, grid, given)
     stream, ahead = traffic_of(plan, fresh)
-    if ahead and grid.rows == 1:
-        # The processor's own prefetching loses its way at a gap between rows, so ask for the next row.
+    if grid.rows == 1 and grid.shape[-1] <= MAX_DIRECT_TILE and bytes_touched(plan) >= PREFETCH_ROWS_FROM_BYTES:
         pitches = (grid.strides[array][-2] for array in arrays if array < plan.input_count and not arrays[array].mover)
-        ahead = max(pitches, key=abs, default=0) if grid.shape[-1] <= MAX_DIRECT_TILE else ahead
+        ahead = max(pitches, key=abs, default=0)  # the next row
     traffic = Traffic(stream and not any(access.is_output and access.mover for access in arrays.values()), ahead)
     count = len(plan.elements) + program.parameter_count
     return launcher(grid.table(_span_address(program, plan, traffic), count, arrays, grain, traffic), plan.size)

@@ -12,7 +12,16 @@ from ..graph.rows import Stage, gamble, stages
 from ..plan import MAX_ARGUMENTS, Element, RowPlan
 from . import movers, pool
 from .frame import ALIGN_FROM, WIDEST_STEP
-from .launch import PREFETCH_BYTES, Launch, kernel_address, launcher, piece_size, traffic_of
+from .launch import (
+    PREFETCH_BYTES,
+    PREFETCH_ROWS_FROM_BYTES,
+    Launch,
+    bytes_touched,
+    kernel_address,
+    launcher,
+    piece_size,
+    traffic_of,
+)
 from .reducers import DOUBTED, MAX_BLOCK, MAX_REDUCTIONS, OVERHANG, PLANE, REDUCERS
 from .routine import (
     EXTENT,
@@ -86,7 +95,8 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         width = own.shape[own.column_axis]
         even = width < ALIGN_FROM and width % WIDEST_STEP == own.columns % WIDEST_STEP == 0
         # A block of whole rows stays in the cache, so one stage fetches the next. Rows side by side seldom fit.
-        walk = Walk(across, even, prefetches=is_large and (across or computes_most))
+        prefetches = bytes_touched(plan) >= PREFETCH_ROWS_FROM_BYTES if across else is_large and computes_most
+        walk = Walk(across, even, prefetches)
         build = partial(build_stage, program, passes, level, plan.elements, walk=walk)
         kernel = kernel_address(program, (plan.elements, walk, carrying, level, len(passes)), build)
         count = len(plan.elements) + program.parameter_count + 1
