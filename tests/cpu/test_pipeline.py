@@ -15,6 +15,7 @@ from actfuse_kernels.cpu.entry import entry as enter
 from actfuse_kernels.cpu.frame import Frame
 from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import MachineCode, Target, host
+from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
 from actfuse_kernels.graph import FLOAT32, FLOAT64, Operation, rarely
 from actfuse_kernels.plan import SCALAR, Element
@@ -29,7 +30,7 @@ SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "
 class Span:
     """A kernel with or without the pipeline. `dtypes` are the inputs'; the outputs have the first."""
 
-    def __init__(self, operation, dtypes, target, *, pipelined, default=True, large=False):
+    def __init__(self, operation, dtypes, target, *, pipelined, default=True, large=None):
         program = operation.program(FLOAT64 if dtypes[0] == "float64" else FLOAT32, default=default)
         elements = [Element(dtype) for dtype in (*dtypes, *dtypes[:1] * len(program.outputs))]
         with pytest.MonkeyPatch.context() as patch:
@@ -70,7 +71,7 @@ def test_the_nine_keep_their_bits(target, name):
 
 
 @targets
-@pytest.mark.parametrize("large", [False, True], ids=["cached", "streamed"])
+@pytest.mark.parametrize("large", [None, Large()], ids=["cached", "streamed"])
 @pytest.mark.parametrize(
     ("operation", "dtypes", "default"),
     [
@@ -121,7 +122,7 @@ def test_it_runs_up_to_the_end_or_a_rare_value(target):
     frame.builder.ret_void()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "suits", lambda target: True)
-        quick = pipeline.Pipeline(frame, pipeline.phases_of(frame), large=False)
+        quick = pipeline.Pipeline(frame, pipeline.phases_of(frame), large=None)
     quick.function.linkage = ""
     code = MachineCode(quick.function, target)
     run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(code.address)

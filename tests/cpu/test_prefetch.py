@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import actfuse as af
-from actfuse_kernels.cpu.launch import PREFETCH_ROWS_FROM_BYTES
+from actfuse_kernels.cpu.launch import PREFETCH_TILES_FROM_BYTES
 from tests.support import assert_same_bits, normal
 
 WIDTH = 1001
-HEIGHT = PREFETCH_ROWS_FROM_BYTES // (4 * WIDTH)
+HEIGHT = PREFETCH_TILES_FROM_BYTES // (4 * WIDTH) + 1
 
 
 @pytest.mark.parametrize("step", [1, -1])
@@ -19,6 +19,16 @@ def test_rows_with_gaps_keep_their_bits(step):
     assert_same_bits(af.silu(x), expected)
     assert_same_bits(af.silu(x, out=x), expected)
     assert_same_bits(whole[:, WIDTH:], beside)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_every_second_element_keeps_its_bits(dtype):
+    whole = normal((HEIGHT, 2 * WIDTH), dtype)
+    gate, up = whole[:, ::2], whole[:, 1::2]
+    assert_same_bits(af.silu(up), af.silu(up.copy()))
+    assert_same_bits(af.swiglu(gate, up), af.swiglu(gate.copy(), up.copy()))
+    for got, expected in zip(*(af.gelu.backward(dy, up, bias=up[0]) for dy in (gate, gate.copy())), strict=True):
+        assert_same_bits(got, expected)
 
 
 def test_rows_side_by_side_keep_their_bits():

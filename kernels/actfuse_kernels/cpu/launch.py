@@ -15,6 +15,7 @@ from .routine import EXTENT, GRAIN, Table, Traffic
 from .span import build_span
 from .target import MachineCode, Target, host
 from .walker import MAX_DIRECT_TILE, Access, Grid
+from .writer import Large
 
 Launch = Callable[[tuple[Argument, ...]], None]
 """Takes the inputs, the outputs and the parameters. The program that it was made from must be kept alive."""
@@ -25,8 +26,8 @@ MIN_PIECE, MAX_PIECE = 1 << 13, 1 << 16
 STREAM_FROM_BYTES = 48 << 20
 """A call that touches this much would push its own results out of the caches."""
 PREFETCH_FROM_BYTES = 16 << 20
-PREFETCH_ROWS_FROM_BYTES = 4 << 20
-"""The processor's own prefetching loses its way at a jump between rows, so there ours pays sooner."""
+PREFETCH_TILES_FROM_BYTES = 4 << 20
+"""The processor's own prefetching loses its way between tiles, so there ours pays sooner."""
 PREFETCH_BYTES = 4096
 
 _kernels: WeakKeyDictionary[Program, dict[Hashable, MachineCode]] = WeakKeyDictionary()
@@ -40,8 +41,8 @@ def kernel_address(program: Program, key: Hashable, build: Callable[[Target], ir
     return compiled[key].address
 
 
-def _span_address(program: Program, plan: Plan, traffic: Traffic) -> int:
-    large = any(traffic)
+def _span_address(program: Program, plan: Plan, traffic: Traffic, every_second: tuple[int, ...] = ()) -> int:
+    large = Large(every_second) if any(traffic) or every_second else None
     return kernel_address(program, (plan.elements, large), partial(build_span, program, plan.elements, large=large))
 
 
@@ -84,9 +85,14 @@ def prepare_tiles(
 ) -> Launch:
     arrays = tiles.accesses(plan, grid, given)
     stream, ahead = traffic_of(plan, fresh)
-    if grid.rows == 1 and grid.shape[-1] <= MAX_DIRECT_TILE and bytes_touched(plan) >= PREFETCH_ROWS_FROM_BYTES:
-        pitches = (grid.strides[array][-2] for array in arrays if array < plan.input_count and not arrays[array].mover)
-        ahead = max(pitches, key=abs, default=0)  # the next row
+    every_second: tuple[int, ...] = ()
+    if grid.rows == 1 and bytes_touched(plan) >= PREFETCH_TILES_FROM_BYTES:
+        inputs = {array: grid.strides[array] for array in arrays if array < plan.input_count}
+        every_second = tuple(array for array, strides in inputs.items() if strides[-1] == 2 * arrays[array].size)
+        if grid.shape[-1] <= MAX_DIRECT_TILE:  # then ask for the next row
+            pitches = (strides[-2] for array, strides in inputs.items() if not arrays[array].mover)
+            ahead = max(pitches, key=abs, default=0)
     traffic = Traffic(stream and not any(access.is_output and access.mover for access in arrays.values()), ahead)
     count = len(plan.elements) + program.parameter_count
-    return launcher(grid.table(_span_address(program, plan, traffic), count, arrays, grain, traffic), plan.size)
+    kernel = _span_address(program, plan, traffic, every_second)
+    return launcher(grid.table(kernel, count, arrays, grain, traffic), plan.size)

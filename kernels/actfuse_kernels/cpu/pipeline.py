@@ -15,7 +15,7 @@ from .frame import Frame
 from .lanes import BIT, I64
 from .phases import Phase, UsualPath
 from .target import Target
-from .writer import Writer
+from .writer import Large, Writer
 
 PHASE_COUNTS = (6, 5, 4, 3)
 MIN_PHASE_CYCLES = 12
@@ -55,7 +55,7 @@ class Pipeline:
     Being a function of its own, it shares no registers with the plain loop.
     """
 
-    def __init__(self, caller: Frame, phases: Sequence[Phase], *, large: bool) -> None:
+    def __init__(self, caller: Frame, phases: Sequence[Phase], *, large: Large | None) -> None:
         module, registers = caller.function.module, caller.wide_registers // 2
         self._frame = Frame(module, "pipeline", caller.program, caller.elements, caller.target, result=I64)
         self._phases, self._lanes = phases, self._frame.lanes(registers)
@@ -66,7 +66,7 @@ class Pipeline:
         self.function.linkage = "internal"
         self._build(large)
 
-    def _build(self, large: bool) -> None:
+    def _build(self, large: Large | None) -> None:
         builder, lanes, (_, _, start, stop) = self._frame.builder, self._lanes, self.function.args
         writer, lookahead = Writer(self._frame, start, large=large), self.depth - self.block
         last = builder.sub(stop, I64(self.depth))

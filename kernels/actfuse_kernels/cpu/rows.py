@@ -14,7 +14,7 @@ from . import movers, pool
 from .frame import ALIGN_FROM, WIDEST_STEP
 from .launch import (
     PREFETCH_BYTES,
-    PREFETCH_ROWS_FROM_BYTES,
+    PREFETCH_TILES_FROM_BYTES,
     Launch,
     bytes_touched,
     kernel_address,
@@ -95,7 +95,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         width = own.shape[own.column_axis]
         even = width < ALIGN_FROM and width % WIDEST_STEP == own.columns % WIDEST_STEP == 0
         # A block of whole rows stays in the cache, so one stage fetches the next. Rows side by side seldom fit.
-        prefetches = bytes_touched(plan) >= PREFETCH_ROWS_FROM_BYTES if across else is_large and computes_most
+        prefetches = bytes_touched(plan) >= PREFETCH_TILES_FROM_BYTES if across else is_large and computes_most
         walk = Walk(across, even, prefetches)
         build = partial(build_stage, program, passes, level, plan.elements, walk=walk)
         kernel = kernel_address(program, (plan.elements, walk, carrying, level, len(passes)), build)

@@ -12,7 +12,7 @@ from .frame import WIDEST_STEP, Frame
 from .lanes import I64, Lanes
 from .loops import count_up, fold
 from .target import Target
-from .writer import Writer
+from .writer import Large, Writer
 
 SHORT_PROGRAM = 150
 """Up to so many steps, a second copy of them is quick to compile."""
@@ -22,8 +22,9 @@ Stretch = tuple[ir.Value, ir.Value]
 """Start and stop, a whole number of wide steps apart."""
 
 
-def build_span(program: Program, elements: Sequence[Element], target: Target, *, large: bool = False) -> ir.Function:
-    """A `large` span heeds its table's STREAM and AHEAD."""
+def build_span(
+    program: Program, elements: Sequence[Element], target: Target, *, large: Large | None = None
+) -> ir.Function:
     module = ir.Module()
     masked = Frame(module, "edge", program, elements, target)
     if len(program.steps) > LONG_PROGRAM:  # masks cost it nothing, and a second copy doubles the compile time
@@ -71,7 +72,7 @@ def _without_subnormals(frame: Frame, whole: Stretch, edge: ir.Function) -> Iter
 
 
 @contextmanager
-def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large: bool) -> Iterator[Stretch]:
+def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large: Large | None) -> Iterator[Stretch]:
     """A loop over the parts that the pipeline leaves: those round a rare case, and the end."""
     phases = pipeline.phases_of(frame)
     if phases is None:

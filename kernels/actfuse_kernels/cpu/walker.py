@@ -1,7 +1,8 @@
 """The routine that takes a kernel over any layout, a tile at a time.
 
 An array that the kernel cannot read or write in place passes through a buffer on the stack. The kernel is a
-routine, called on 0..rows·columns. After its own arguments it finds `columns`, then each array's row pitch.
+routine, called on 0..rows·columns. After its own arguments it finds `columns`, then each array's row pitch,
+then where each array's next tile along the row would start.
 """
 
 import math
@@ -89,7 +90,7 @@ def buffer_room(sizes: Iterable[int]) -> int:
 
 
 _buffers = stack_words((BUFFER_BYTES + MAX_ARGUMENTS * CACHE_LINE) // 8)
-_words = stack_words(2 * MAX_ARGUMENTS + 2)
+_words = stack_words(3 * MAX_ARGUMENTS + 2)
 
 
 def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
@@ -123,6 +124,7 @@ def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
             addresses[slot], extents[slot] = address, extent
             passed[slot] = buffer if record[MOVER] else address
             passed[count + 1 + slot] = columns * record[SIZE] if record[MOVER] else record[ROW_STRIDE]
+            passed[2 * count + 1 + slot] = address + columns * record[COLUMN_STRIDE]
 
         invoke(table[KERNEL], (table, passed, 0, rows * columns))
 

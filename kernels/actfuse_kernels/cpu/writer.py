@@ -1,6 +1,7 @@
 """How a vector loop's step ends: its results are stored, and for large arrays the coming inputs are prefetched."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -10,13 +11,21 @@ from .lanes import BIT, I64, Lanes, call_intrinsic
 from .routine import AHEAD, STREAM
 
 
-class Writer:
-    """For steps from `start` on. If `large`, it heeds STREAM and AHEAD, which would only slow a loop in the cache."""
+class Large(NamedTuple):
+    """Marks a span that heeds its table's STREAM and AHEAD, which would only slow a loop in the cache."""
 
-    def __init__(self, frame: Frame, start: ir.Value, *, large: bool = False) -> None:
+    every_second: tuple[int, ...] = ()
+    """Inputs that the walker gathers from every second element. Their next tile is fetched during this one."""
+
+
+class Writer:
+    """For steps from `start` on."""
+
+    def __init__(self, frame: Frame, start: ir.Value, *, large: Large | None = None) -> None:
         self._frame, self._large, builder = frame, large, frame.builder
         if large:
             self._ahead, self._streaming = frame.field(AHEAD), builder.trunc(frame.field(STREAM), BIT)
+            self._next_tiles = {slot: frame.word(2 * frame.argument_count + 1 + slot) for slot in large.every_second}
             for output in frame.outputs:
                 offset = builder.and_(frame.address(output, start), I64(storage.CACHE_LINE - 1))
                 self._streaming = builder.and_(self._streaming, builder.icmp_unsigned("==", offset, I64(0)))
@@ -32,8 +41,11 @@ class Writer:
                 storage.store(builder, bits, address, mask)
             return
         for leaf, element in frame.arrays.items():
-            coming = builder.add(frame.address(leaf.data, index), self._ahead)
-            storage.prefetch(builder, coming, lanes.width * element.size)
+            if leaf.data in self._next_tiles:
+                first, stride = self._next_tiles[leaf.data], 2 * element.size
+            else:
+                first, stride = builder.add(frame.words[leaf.data], self._ahead), element.size
+            storage.prefetch(builder, builder.add(first, builder.mul(index, I64(stride))), lanes.width * stride)
         with builder.if_else(self._streaming) as branches:
             for branch, write in zip(branches, (storage.stream, storage.store), strict=True):
                 with branch:
