@@ -46,6 +46,14 @@ def test_a_bias_broadcasts_as_in_numpy(backend, dtype, data, shape):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("width", [2, 3, 17, 127])
+def test_a_narrow_bias_reaches_every_row(backend, dtype, width):
+    for height in (2, 3, 64, 65, 683, 20_001):
+        x, bias = normal((height, width), dtype), normal(width, dtype, seed=1)
+        assert_same_bits(on(backend, af.silu, x, bias=bias), af.silu(x, bias=packed(bias, x.shape)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @given(data=st.data(), shape=shapes)
 def test_gradients_are_summed_to_their_operands_shapes(backend, dtype, data, shape):
     x, bias = (data.draw(views(data.draw(broadcastable(shape)), dtype)) for _ in range(2))

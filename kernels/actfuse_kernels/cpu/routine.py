@@ -91,6 +91,16 @@ def address_of(_: Any, words: Any) -> Any:
     return types.int64(words), lambda _, builder, __, values: builder.ptrtoint(values[0], I64)
 
 
+@primitive
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    """Between two addresses whose bytes do not overlap."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        cgutils.raw_memcpy(builder, *(builder.inttoptr(word, cgutils.voidptr_t) for word in values[:2]), values[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
 def stack_words(count: int) -> Any:
     """A primitive that gives `count` words on the caller's stack, starting on a cache line."""
 

@@ -12,7 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ..plan import MAX_ARGUMENTS
-from .routine import GRAIN, HEADER, IN_CACHE, Table, Traffic, Words, address_of, callback, invoke, pointer, stack_words
+from .routine import (
+    GRAIN,
+    HEADER,
+    IN_CACHE,
+    Table,
+    Traffic,
+    Words,
+    address_of,
+    callback,
+    copy_bytes,
+    invoke,
+    native,
+    pointer,
+    stack_words,
+)
 from .storage import CACHE_LINE
 from .target import compiled_once
 
@@ -93,6 +107,16 @@ _buffers = stack_words((BUFFER_BYTES + MAX_ARGUMENTS * CACHE_LINE) // 8)
 _words = stack_words(3 * MAX_ARGUMENTS + 2)
 
 
+@native
+def _fill(record: Words, address: int, buffer: int, rows: int, columns: int) -> None:
+    """A row that repeats is moved once and then doubled, since narrow rows move an element at a time."""
+    done, pitch = rows if record[ROW_STRIDE] else 1, columns * record[SIZE]
+    invoke(record[MOVER], (address, buffer, done, columns, record[ROW_STRIDE], record[COLUMN_STRIDE]))
+    while done < rows:
+        copy_bytes(buffer + done * pitch, buffer, min(done, rows - done) * pitch)
+        done *= 2
+
+
 def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
     buffers, passed, position, addresses, extents = address_of(_buffers()), _words(), _words(), _words(), _words()
     rank, count = table[RANK], table[ARGUMENT_COUNT]
@@ -120,7 +144,7 @@ def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
                 address += position[axis] * record[TILE_STRIDES + axis]
             # A broadcast input is often the same for one tile after another.
             if record[MOVER] and not record[IS_OUTPUT] and (address != addresses[slot] or extent != extents[slot]):
-                invoke(record[MOVER], (address, buffer, rows, columns, record[ROW_STRIDE], record[COLUMN_STRIDE]))
+                _fill(record, address, buffer, rows, columns)
             addresses[slot], extents[slot] = address, extent
             passed[slot] = buffer if record[MOVER] else address
             passed[count + 1 + slot] = columns * record[SIZE] if record[MOVER] else record[ROW_STRIDE]
