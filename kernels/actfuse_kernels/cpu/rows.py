@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from ..graph import FLOAT64, Format, Program
-from ..graph.rows import Stage, gamble, stages
+from ..graph.rows import Stage, carries, gamble, stages
 from ..plan import MAX_ARGUMENTS, Element, RowPlan
 from . import movers, pool
 from .frame import ALIGN_FROM, WIDEST_STEP
@@ -80,7 +80,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
     passes = stages(program, carrying=carrying)
     if carrying and not fresh and _reads_floats_after_saving(passes, plan):
         carrying, passes = False, stages(program)
-    if not is_large and any(stage.saves is not None for stage in passes):
+    if across and not is_large and carries(passes):
         strips = max(1, plan.row_count * plan.elements[output].size // MIN_STRIP_BYTES)
         grid, _ = _cut(plan, min(threads, strips), is_large=False)
 
@@ -157,7 +157,7 @@ def _join(format: Format, plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], 
     head[:HEADER] = _driver(), blocks, max(1, piece_size(plan.size) * blocks // plan.size), *IN_CACHE
     head[[BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = grid.tile_shape[plan.row_start - 1], len(passes), len(identities)
     head[[FIRST_REDUCTION_COUNT, GAMBLES]] = len(passes[0].reductions), len(tables) > len(passes)
-    head[[OUTPUT, CARRIES]] = plan.input_count, any(stage.saves is not None for stage in passes)
+    head[[OUTPUT, CARRIES]] = plan.input_count, carries(passes)
     head[HAS_ERROR_PLANES] = format is FLOAT64
     head[IDENTITIES : IDENTITIES + len(identities)].view(np.uint64)[:] = np.array(identities, np.uint64)
     head[STAGE_OFFSETS : STAGE_OFFSETS + len(tables)] = np.cumsum([STAGE_TABLES, *map(len, tables[:-1])])

@@ -7,7 +7,7 @@ is still there. If there are too few rows to fill the GPU, several blocks share 
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..graph import Program, Value
-from ..graph.rows import Stage, stages
+from ..graph.rows import Stage, carries, stages
 from ..graph.value import walk
 from ..plan import RowPlan
 from .arithmetic import braced, formula, indent
@@ -82,7 +82,7 @@ class _Kernel:
         body, fields, more = [*TAKE_SEAT], [*teams.fields], []
         if self.resident:
             body += load("geometry.reduced.from(home, first + k * stride)", self.frame.inputs)
-            body += ["Real carried[PACKS][LANES];"] * any(stage.saves is not None for stage in self.stages)
+            body += ["Real carried[PACKS][LANES];"] * carries(self.stages)
         else:
             body += ["const unsigned parts = geometry.parts, stage = geometry.stage;"]
             fields += ["Word parts, stage, partials_size;  // with several parts, a launch does one stage"]

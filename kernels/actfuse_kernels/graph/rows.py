@@ -8,7 +8,7 @@ and is never NaN; in a row that holds NaN it may be any of the other elements, o
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 
@@ -62,6 +62,11 @@ class Stage:
         return sorted({step.value.data for step in self.steps if step.value.op == "input"})
 
 
+def carries(passes: Iterable[Stage]) -> bool:
+    """Whether one of these stores a value for a later stage."""
+    return any(stage.saves is not None for stage in passes)
+
+
 def stages(program: Program, *, carrying: bool = False) -> tuple[Stage, ...]:
     """The passes that compute a row program. Unless `carrying`, nothing is stored between them."""
     marked = [node.args[0] for node in walk(program.outputs) if node.op == "carry"]
@@ -77,8 +82,7 @@ def stages(program: Program, *, carrying: bool = False) -> tuple[Stage, ...]:
     result: list[Stage] = []
     for level in range(last + 1):
         reductions = tuple(node for node in depth if node.op in REDUCTIONS and depth[node] == level + 1)
-        stored = any(stage.saves is not None for stage in result)
-        result.append(_stage(reductions, () if reductions else outputs, carried, stored=stored))
+        result.append(_stage(reductions, () if reductions else outputs, carried, stored=carries(result)))
     return tuple(result)
 
 
