@@ -27,7 +27,8 @@ def test_every_second_element_keeps_its_bits(dtype):
     gate, up = whole[:, ::2], whole[:, 1::2]
     assert_same_bits(af.silu(up), af.silu(up.copy()))
     assert_same_bits(af.swiglu(gate, up), af.swiglu(gate.copy(), up.copy()))
-    for got, expected in zip(*(af.gelu.backward(dy, up, bias=up[0]) for dy in (gate, gate.copy())), strict=True):
+    gradients = af.gelu.backward(gate.copy(), up.copy(), bias=up[0].copy())
+    for got, expected in zip(af.gelu.backward(gate, up, bias=up[0]), gradients, strict=True):
         assert_same_bits(got, expected)
 
 
