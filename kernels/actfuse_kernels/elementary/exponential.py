@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from ..graph import Format, Value, fma, from_bits, rarely, to_bits, where
+from ..graph import FLOAT32, Format, Value, fma, from_bits, rarely, to_bits, where
 from . import coefficients
 from .basic import at_least, horner
 from .constants import LN2
@@ -61,20 +61,20 @@ class Exp(NamedTuple):
 class Reduction(NamedTuple):
     """z = n·ln 2 + r, with |r| ≤ ln 2 / 2."""
 
-    shifted: Value
-    """n + `shift`: its low bits hold the exponent field of 2^n."""
+    field: Value
+    """An integer whose low bits hold the exponent field of 2^n."""
     excess: Value
     """e^r − 1."""
 
     @property
     def exp(self) -> Exp:
         """e^z, for |z| within `normal_reach`."""
-        return Exp(power_of_two(to_bits(self.shifted)), self.excess)
+        return Exp(power_of_two(self.field), self.excess)
 
     def halves(self, *, inverse: bool = False) -> tuple[Value, Value]:
         """Two factors of 2^n, or of 2^−n, for |z| within `deepest`."""
-        format, bits = self.shifted.format, to_bits(self.shifted)
-        fields = format.bits(shift(format)) + 2 * format.bias - bits if inverse else bits + format.bias
+        bias = self.field.format.bias
+        fields = 3 * bias - self.field if inverse else self.field + bias
         return power_of_two(fields >> 1), power_of_two(fields - (fields >> 1))
 
 
@@ -87,11 +87,11 @@ def power_of_two(field: Value) -> Value:
     return from_bits(field << field.format.fraction_bits)
 
 
-def nearest_multiple(x: Value, step: Fraction, lift: Value | int = 0) -> tuple[Value, Value]:
-    """The integer n nearest to x / step, shifted and plain."""
-    base = x.like(lift + shift(x.format))
-    shifted = fma(x, 1 / step, base)
-    return shifted, shifted - base
+def nearest_multiple(x: Value, step: Fraction, lift: Value | int = 0, unit: float = 1) -> tuple[Value, Value]:
+    """For the integer n nearest to x / step: the `field` of 2^(n + lift), and n·unit, where unit is a power of two."""
+    base = x.like((lift + shift(x.format)) * unit)
+    shifted = fma(x, Fraction(unit) / step, base)
+    return to_bits(shifted), shifted - base
 
 
 def reduce(z: Exponent, *, roughly: bool = False, lift: Value | int = 0) -> Reduction:
@@ -101,21 +101,28 @@ def reduce(z: Exponent, *, roughly: bool = False, lift: Value | int = 0) -> Redu
     """
     if isinstance(z, Product):
         return _reduce_product(z, lift)
-    shifted, r = remainder(z, roughly=roughly, lift=lift)
-    return Reduction(shifted, fma(r * r, horner(r, coefficients.EXPM1, r * r), r))
+    field, r = remainder(z, roughly=roughly, lift=lift)
+    return Reduction(field, fma(r * r, horner(r, coefficients.EXPM1, r * r), r))
 
 
 def remainder(z: Twofold, *, roughly: bool = False, lift: Value | int = 0) -> tuple[Value, Value]:
-    """The shifted n, and r."""
-    shifted, n = nearest_multiple(z.high, LN2, lift)
-    ln2_high, ln2_low = split(LN2, n)
-    r = z.plus_low(fma(n, -ln2_high, z.high))  # the fma is exact: its terms cancel
-    return shifted, r if roughly else fma(n, -ln2_low, r)
+    """The `field` of the power of two, and r.
+
+    float32's ln 2 is too large by 2^−29, to within 5e-11. So n, counted in that unit, is its own correction, and an
+    addition takes the place of a multiplication, which is the scarcer.
+    """
+    ln2_high, ln2_low = split(LN2, z.high)
+    unit = 2.0**-29 if z.high.format is FLOAT32 else 1
+    field, units = nearest_multiple(z.high, LN2, lift, unit)
+    r = z.plus_low(fma(units, -ln2_high / unit, z.high))  # the fma is exact: its terms cancel
+    if roughly:
+        return field, r
+    return field, r + units if z.high.format is FLOAT32 else fma(units, -ln2_low, r)
 
 
 def _reduce_product(z: Product, lift: Value | int) -> Reduction:
     format, step = z.x.format, LN2 / z.rate
-    shifted, n = nearest_multiple(z.rough, step, lift)
+    field, n = nearest_multiple(z.rough, step, lift)
     if format.round(step) == step:
         t = fma(n, -step, z.rough) + fma(z.x, z.factor.high, -z.rough)  # both terms are exact
     else:
@@ -123,7 +130,7 @@ def _reduce_product(z: Product, lift: Value | int) -> Reduction:
         short = shortened(step, places)  # times n, it is exact
         t = fma(n, short - step, fma(z.x, z.factor.high, n * -short))
     t = t if z.factor.low is None else fma(z.x, z.factor.low, t)
-    return Reduction(shifted, t * horner(t, z.growth))
+    return Reduction(field, t * horner(t, z.growth))
 
 
 def vanishing(z: Exponent, body: Callable[[Exp, Exp], Value], *, lift: int = 0) -> Value:
@@ -167,11 +174,11 @@ def exp_of_negative(x: Value) -> Exp:
 
 def expm1_twofold(z: Twofold) -> tuple[Value, Value]:
     """e^z − 1 as a rounded value and its error, for |z| within `normal_reach`."""
-    shifted, n = nearest_multiple(z.high, LN2)
+    field, n = nearest_multiple(z.high, LN2)
     ln2_high, ln2_low = split(LN2, n)
     r, r_low = fma(n, -ln2_high, z.high), z.plus_low(n * -ln2_low)
     curve = r * r * horner(r, coefficients.EXPM1)
-    power = power_of_two(to_bits(shifted))
+    power = power_of_two(field)
     base, base_error = two_sum(power, power.like(-1))
     head, head_error = quick_two_sum(base, power * r)
     return quick_two_sum(head, fma(power, curve + fma(r_low, r + curve, r_low), head_error + base_error))

@@ -1,6 +1,6 @@
 """The logistic function σ, tanh, and the shapes that their derivatives share."""
 
-from ..graph import Format, Value, fma, rarely, to_bits, where
+from ..graph import Format, Value, fma, rarely, where
 from . import coefficients
 from .basic import at_most, horner, times_sign
 from .constants import LN2
@@ -97,9 +97,9 @@ def tanh(x: Value) -> Value:
     """
     step = LN2 / 2
     a = at_most(abs(x), negligible(x.format) / 2)
-    shifted, n = nearest_multiple(a - step * 2 / 5, step)
+    field, n = nearest_multiple(a - step * 2 / 5, step)
     r = fma(n, -step, a)
-    power = power_of_two(to_bits(shifted))
+    power = power_of_two(field)
     m = fma(r * r, horner(r * r, coefficients.COTH), 1) - r
     t = fma(fma(power, 0.5, -0.5), m, power * r)
     return times_sign(t / (t + m), x)

@@ -15,22 +15,22 @@ class Quotient(NamedTuple):
     `base` is rounded once and then used on both sides of the division, so its error largely cancels.
     """
 
-    shifted: Value
-    """Its low bits hold n + lift, with no bias."""
+    field: Value
+    """An integer whose low bits hold n + lift, with no bias."""
     r: Value
     base: Value
     lift: int
 
     def scaled(self, value: Value) -> Value:
         """value·2^(n + lift), by an addition to the exponent field. Both it and `value` must be normal numbers."""
-        return from_bits(to_bits(value) + (to_bits(self.shifted) << value.format.fraction_bits))
+        return from_bits(to_bits(value) + (self.field << value.format.fraction_bits))
 
     @property
     def divided(self) -> Reduction:
         """The usual form, for the tails."""
-        return Reduction(self.shifted + (self.r.format.bias - self.lift), (self.r + self.r) / self.base)
+        return Reduction(self.field + (self.r.format.bias - self.lift), (self.r + self.r) / self.base)
 
 
 def exp_as_quotient(z: Twofold, lift: int = 0) -> Quotient:
-    shifted, r = remainder(z, lift=lift - z.high.format.bias)
-    return Quotient(shifted, r, fma(r * r, horner(r * r, coefficients.HALF_COTH), -r) + 2, lift)
+    field, r = remainder(z, lift=lift - z.high.format.bias)
+    return Quotient(field, r, fma(r * r, horner(r * r, coefficients.HALF_COTH), -r) + 2, lift)

@@ -58,8 +58,8 @@ class Product:
 
     @property
     def rough(self) -> Value:
-        """x·factor, rounded."""
-        return self.x * self.factor.high
+        """x·factor, rounded. An exponent and its negation share the multiplication."""
+        return -(-self).rough if self.x.op == "neg" else self.x * self.factor.high
 
     def below(self, limit: int) -> Value:
         return self.rough < limit / self.rate if self.rate > 0 else self.rough > limit / self.rate

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+from ..elementary.basic import at_least, at_most
 from ..elementary.exponential import exp_of_negative, negligible, vanishing
 from ..elementary.twofold import Twofold, divide, times_constant, two_quotient
 from ..graph import Operand, Parameter, Value, fma, formula, where
@@ -14,7 +15,8 @@ def _times_exp(x: Value, factor: Operand) -> Value:
 
 @formula(Parameter("alpha", 1.0), max_ulp=1.5)
 def elu(x: Value, alpha: Value) -> Value:
-    return where(x > 0, x, exp_of_negative(x).minus_one * alpha)
+    """One of the two terms is zero. A comparison would compete with the multiplications for their units."""
+    return exp_of_negative(at_most(x, 0)).minus_one * alpha + at_least(x, 0)
 
 
 @elu.derivative(max_ulp=1.25)
