@@ -70,6 +70,16 @@ def test_the_way_round_subnormals_changes_no_bit(monkeypatch, name, dtype):
     assert_same_bits(*results)
 
 
+def test_only_the_rare_side_fuses_its_products(monkeypatch):
+    products = []
+    for slow in (False, True):
+        monkeypatch.setattr(subnormals, "are_slow", lambda target, slow=slow: slow)
+        blocks = span_for("mish", 0, "float32", host()).blocks
+        products.append([count for block in blocks if (count := str(block).count("fmul"))])
+    (rare, usual), fused = products
+    assert rare > usual and fused == [usual]
+
+
 @pytest.mark.parametrize("name", THE_NINE)
 @pytest.mark.parametrize("dtype", WIDE_DTYPES)
 def test_no_nan_hides_a_far_value_in_the_same_step(name, dtype):

@@ -107,18 +107,18 @@ class Lanes:
                 self.run(step.rare, values)
                 values[node] = _INSTRUCTIONS[node.op, node.kind](self, node, [values[arg] for arg in node.args])
 
-    def run_forked(self, program: Program, mask: Value, values: MutableMapping[Value, ir.Value]) -> None:
+    def run_forked(self, program: Program, mask: Value, values: MutableMapping[Value, ir.Value], rare: "Lanes") -> None:
         """The outputs of a program whose rare cases share `mask`: an early test, and a copy of the rest on each side.
 
-        The usual side then keeps no registers for the rare one.
+        The usual side then keeps no registers for the rare one, which `rare` emits.
         """
         self.run(schedule([mask], values), values)
         sides = []
         with self.builder.if_else(self.may_hold(mask, values), likely=False) as branches:
-            for branch, rare in zip(branches, (True, False), strict=True):
+            for branch, side, is_rare in zip(branches, (rare, self), (True, False), strict=True):
                 with branch:
                     inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
-                    self.run(program.steps, inner, rare=rare)
+                    side.run(program.steps, inner, rare=is_rare)
                     sides.append((inner, self.builder.block))
         values.update({node: self.merge(*((inner[node], end) for inner, end in sides)) for node in program.outputs})
 

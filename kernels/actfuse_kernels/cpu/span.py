@@ -136,7 +136,8 @@ def _compute(
     program, values = frame.program, scalars | dict(zip(frame.arrays, loaded, strict=True))
     cases = {step.value.args[0] for step in program.steps if step.value.op == "rarely"}
     if may_fork and len(cases) == program.input_count == 1 and len(program.steps) <= SHORT_PROGRAM:
-        lanes.run_forked(program, cases.pop(), values)  # measured to gain nothing for other programs
+        # Forking was measured to gain nothing for other programs.
+        lanes.run_forked(program, cases.pop(), values, subnormals.lanes_for_tails(frame))
     else:
         lanes.run(program.steps, values)
     return [values[output] for output in program.outputs]

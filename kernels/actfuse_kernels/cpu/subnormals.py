@@ -2,7 +2,7 @@
 
 There a multiplication or division that underflows takes as long as a whole activation, while an fma keeps its speed.
 Avoiding them would slow the main loop by up to a tenth, so only the masked loop at a span's ends does. It is also
-given any stretch that begins with subnormals.
+given any stretch that begins with subnormals. Products underflow in the tails too, so a fork's rare side fuses them.
 """
 
 from llvmlite import ir
@@ -37,11 +37,19 @@ def found_at(frame: Frame, index: ir.Value) -> ir.Value:
     return builder.and_(builder.not_(some_normal), lanes.any(builder.fcmp_ordered(">", size, lanes.constant(0))))
 
 
-class SubnormalLanes(Lanes):
-    """Multiplies by fma. A subnormal quotient mostly has the divisor 1 or 2, and it does those by fma too."""
+def lanes_for_tails(frame: Frame) -> Lanes:
+    return frame.lanes(frame.wide_registers, FusedLanes if are_slow(frame.target) else Lanes)
+
+
+class FusedLanes(Lanes):
+    """Multiplies by fma."""
 
     def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.call("fma", a, b, self.constant(-0.0))
+
+
+class SubnormalLanes(FusedLanes):
+    """A subnormal quotient mostly has the divisor 1 or 2, and it does those by fma too."""
 
     def divide(self, a: ir.Value, b: ir.Value) -> ir.Value:
         builder = self.builder
