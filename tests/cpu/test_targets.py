@@ -10,7 +10,7 @@ from llvmlite import binding, ir
 import actfuse as af
 from actfuse._accuracy import Case
 from actfuse._catalogue import ACTIVATIONS, THE_NINE
-from actfuse_kernels.cpu import float_mode, pool, subnormals
+from actfuse_kernels.cpu import float_mode, pool
 from actfuse_kernels.cpu.entry import entry as enter
 from actfuse_kernels.cpu.lanes import I8, I32, call_intrinsic
 from actfuse_kernels.cpu.span import build_span
@@ -18,7 +18,7 @@ from actfuse_kernels.cpu.target import MachineCode, host
 from actfuse_kernels.graph import FLOAT32, FLOAT64
 from actfuse_kernels.plan import Element
 from tests.cpu.support import ARM, AVX2, GENERIC, on_x86
-from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, normal, run_python
+from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, run_python
 
 targets = pytest.mark.parametrize("target", [GENERIC, pytest.param(AVX2, marks=on_x86)], ids=lambda target: target.cpu)
 
@@ -57,31 +57,6 @@ def test_another_instruction_set_converts_16_bit_types_alike(target, name, dtype
 
 @pytest.mark.parametrize("name", THE_NINE)
 @pytest.mark.parametrize("dtype", WIDE_DTYPES)
-def test_the_way_round_subnormals_changes_no_bit(monkeypatch, name, dtype):
-    stretch = subnormals.SAMPLE_EVERY
-    tiny = (normal(3 * stretch, "float64", scale=0.1) * np.finfo(dtype).smallest_normal).astype(dtype)
-    tiny[::7], tiny[1::7] = 0.0, -0.0
-    x = np.r_[tiny, mixed_values(stretch, dtype), tiny]
-    x[stretch + 100 : 2 * stretch] = mixed_values(stretch, dtype)[100 - stretch :]  # the sample does not see these
-    results = []
-    for slow in (False, True):
-        monkeypatch.setattr(subnormals, "are_slow", lambda target, slow=slow: slow)
-        results.append(run_on(host(), name, 0, x))
-    assert_same_bits(*results)
-
-
-def test_only_the_rare_side_fuses_its_products(monkeypatch):
-    products = []
-    for slow in (False, True):
-        monkeypatch.setattr(subnormals, "are_slow", lambda target, slow=slow: slow)
-        blocks = span_for("mish", 0, "float32", host()).blocks
-        products.append([count for block in blocks if (count := str(block).count("fmul"))])
-    (rare, usual), fused = products
-    assert rare > usual and fused == [usual]
-
-
-@pytest.mark.parametrize("name", THE_NINE)
-@pytest.mark.parametrize("dtype", WIDE_DTYPES)
 def test_no_nan_hides_a_far_value_in_the_same_step(name, dtype):
     far = np.array([-95, -720, -np.inf, 95, np.inf], dtype)
     for nan in np.array([np.nan, -np.nan], dtype):
@@ -107,6 +82,7 @@ def test_an_avx2_build_is_avx2_vector_code():
     assembly = AVX2.assembly(span_for("silu", 0, "float32", AVX2).module)
     assert re.search(r"vfmadd\w+ps\s.*ymm", assembly)
     assert "zmm" not in assembly and not re.search(r"v(mul|div|fmadd\d+)ss", assembly)
+    assert "vpack" not in assembly  # masks are combined at their full width
 
 
 @on_x86

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from copy import copy
 from functools import partial, reduce
 
 from llvmlite import ir
@@ -40,6 +41,8 @@ class _Splat(ir.Constant):  # type: ignore[misc]
 class Lanes:
     """Emits operations on `count` elements at once; on plain scalars if `count` is None."""
 
+    multiplies_by_fma = False
+
     def __init__(self, builder: ir.IRBuilder, target: Target, format: Format, count: int | None) -> None:
         self.builder, self.target, self.format, self.count = builder, target, format, count
         self.floats = self.of(FLOATS[format.width])
@@ -48,6 +51,13 @@ class Lanes:
     @property
     def width(self) -> int:
         return self.count or 1
+
+    @property
+    def for_tails(self) -> "Lanes":
+        """For rare cases, where products often underflow. It costs ordinary values up to 6%."""
+        lanes = copy(self)
+        lanes.multiplies_by_fma = self.target.underflow_is_slow
+        return lanes
 
     def of(self, element: ir.Type) -> ir.Type:
         return element if self.count is None else ir.VectorType(element, self.count)
@@ -86,9 +96,13 @@ class Lanes:
     def any(self, mask: ir.Value) -> ir.Value:
         if self.count is None:
             return mask
-        lanes = min(self.count, self.target.register_bits // self.format.width)
-        merged = self.builder.bitcast(reduce(self.builder.or_, self.registers(mask, lanes)), ir.IntType(lanes))
-        return self.builder.icmp_unsigned("!=", merged, merged.type(0))
+        builder, lanes = self.builder, min(self.count, self.target.register_bits // self.format.width)
+        if self.target.has("avx512f"):
+            merged = reduce(builder.or_, self.registers(mask, lanes))
+        else:  # a mask is as wide as its numbers there, and LLVM would narrow each one before combining them
+            words = reduce(builder.or_, self.registers(builder.sext(mask, self.ints), lanes))
+            merged = builder.icmp_signed("<", words, words.type(None))
+        return builder.icmp_unsigned("!=", builder.bitcast(merged, ir.IntType(lanes)), ir.IntType(lanes)(0))
 
     def run(self, steps: Iterable[Step], values: MutableMapping[Value, ir.Value], *, rare: bool | None = None) -> None:
         """Emit `steps`, adding their results to `values`, which must hold the inputs and parameters.
@@ -107,15 +121,15 @@ class Lanes:
                 self.run(step.rare, values)
                 values[node] = _INSTRUCTIONS[node.op, node.kind](self, node, [values[arg] for arg in node.args])
 
-    def run_forked(self, program: Program, mask: Value, values: MutableMapping[Value, ir.Value], rare: "Lanes") -> None:
+    def run_forked(self, program: Program, mask: Value, values: MutableMapping[Value, ir.Value]) -> None:
         """The outputs of a program whose rare cases share `mask`: an early test, and a copy of the rest on each side.
 
-        The usual side then keeps no registers for the rare one, which `rare` emits.
+        The usual side then keeps no registers for the rare one.
         """
         self.run(schedule([mask], values), values)
         sides = []
         with self.builder.if_else(self.may_hold(mask, values), likely=False) as branches:
-            for branch, side, is_rare in zip(branches, (rare, self), (True, False), strict=True):
+            for branch, side, is_rare in zip(branches, (self.for_tails, self), (True, False), strict=True):
                 with branch:
                     inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
                     side.run(program.steps, inner, rare=is_rare)
@@ -127,7 +141,7 @@ class Lanes:
         needed, usual = self.may_hold(mask, values), self.builder.block
         with self.builder.if_then(needed, likely=False):
             inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
-            self.run(step.rare, inner)
+            self.for_tails.run(step.rare, inner)
             blend, rare = self.builder.select(values[mask], inner[yes], values[no]), self.builder.block
         return self.merge((values[no], usual), (blend, rare))
 
@@ -156,7 +170,7 @@ class Lanes:
         return result
 
     def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fmul(a, b)
+        return self.call("fma", a, b, self.constant(-0.0)) if self.multiplies_by_fma else self.builder.fmul(a, b)
 
     def divide(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.fdiv(a, b)

@@ -17,7 +17,8 @@ SIGNATURE = types.void(*[types.int64] * 6)
 def copier(size: int, column_stride: int, *, to_buffer: bool) -> int:
     """A mover that copies elements of `size` bytes."""
     step, remainder = divmod(column_stride, size)
-    return _copier(size, step if step in (-1, 0, 1, 2) and not remainder else None, to_buffer).address
+    vector_steps = (-1, 0, 1, 2) if to_buffer or not host().masked_stores_are_slow else (-1, 0, 1)
+    return _copier(size, step if step in vector_steps and not remainder else None, to_buffer).address
 
 
 @compiled_once

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 
 from llvmlite import ir
 
@@ -29,13 +30,15 @@ def build_span(
     masked = Frame(module, "edge", program, elements, target)
     if len(program.steps) > LONG_PROGRAM:  # masks cost it nothing, and a second copy doubles the compile time
         return _build_edge(masked)
-    if subnormals.are_worth_avoiding(masked):
+    if subnormals.suspects(masked):
         edge = _build_edge(masked, subnormals.SubnormalLanes, subnormals.STEPS_AHEAD)
     else:
         edge = _build_edge(masked)
     edge.linkage = "internal"
     frame = Frame(module, "span", program, elements, target)
     builder, lanes, (_, _, start, stop) = frame.builder, frame.wide_lanes(), frame.function.args
+    if not target.has("avx512f"):  # there the pipeline takes ordinary values, unless memory bounds the program
+        lanes = lanes.for_tails
 
     leader = frame.outputs[0]
     body_start = builder.add(start, frame.to_cache_line(frame.address(leader, start), leader, builder.sub(stop, start)))
@@ -58,13 +61,15 @@ def build_span(
 @contextmanager
 def _without_subnormals(frame: Frame, whole: Stretch, edge: ir.Function) -> Iterator[Stretch]:
     """A loop over the parts that `edge` does not take, for the subnormals that they begin with."""
-    if not subnormals.are_worth_avoiding(frame):
+    suspects = subnormals.suspects(frame)
+    if not suspects:
         yield whole
         return
     builder, (start, stop) = frame.builder, whole
     with count_up(builder, start, stop, subnormals.SAMPLE_EVERY) as first:
         end = frame.lanes(None).call("smin", builder.add(first, I64(subnormals.SAMPLE_EVERY)), stop)
-        with builder.if_else(subnormals.found_at(frame, first), likely=False) as (found, ordinary):
+        samples = [subnormals.found_at(frame, leaf, first) for leaf in suspects]
+        with builder.if_else(reduce(builder.or_, samples), likely=False) as (found, ordinary):
             with found:
                 frame.call(edge, first, end)
             with ordinary:
@@ -113,9 +118,19 @@ def _build_edge(frame: Frame, kind: type[Lanes] = Lanes, steps_ahead: int = 0) -
         index = builder.add(index, I64(steps * lanes.width))
         return _load(frame, lanes, index, lanes.before(stop, index))
 
+    def write(index: ir.Value, outputs: list[ir.Value]) -> None:
+        if not frame.target.masked_stores_are_slow:
+            writer.write(lanes, index, outputs, lanes.before(stop, index))
+            return
+        with builder.if_else(builder.icmp_signed(">=", builder.sub(stop, index), I64(lanes.width))) as (whole, part):
+            with whole:
+                writer.write(lanes, index, outputs)
+            with part:
+                writer.write(lanes, index, outputs, lanes.before(stop, index))
+
     def step(index: ir.Value, queue: list[ir.Value]) -> list[ir.Value]:
         queue, count = [*queue, *load(index, steps_ahead)], len(frame.arrays)
-        writer.write(lanes, index, _compute(frame, lanes, scalars, queue[:count]), lanes.before(stop, index))
+        write(index, _compute(frame, lanes, scalars, queue[:count]))
         return queue[count:]
 
     with builder.if_then(builder.icmp_signed("<", start, stop)):
@@ -137,7 +152,7 @@ def _compute(
     cases = {step.value.args[0] for step in program.steps if step.value.op == "rarely"}
     if may_fork and len(cases) == program.input_count == 1 and len(program.steps) <= SHORT_PROGRAM:
         # Forking was measured to gain nothing for other programs.
-        lanes.run_forked(program, cases.pop(), values, subnormals.lanes_for_tails(frame))
+        lanes.run_forked(program, cases.pop(), values)
     else:
         lanes.run(program.steps, values)
     return [values[output] for output in program.outputs]

@@ -53,6 +53,20 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_amd(self) -> bool:
+        return self.has("sse4a")  # Intel never took it up
+
+    @property
+    def underflow_is_slow(self) -> bool:
+        """On AMD, a multiplication or division that underflows takes as long as a whole activation. An fma does not."""
+        return self.is_amd and self.has("fma")
+
+    @property
+    def masked_stores_are_slow(self) -> bool:
+        """Before AVX-512, AMD's take longer than storing the lanes one by one."""
+        return self.is_amd and not self.has("avx512f")
+
+    @property
     def register_bits(self) -> int:
         return 512 if self.has("avx512f") else 256 if self.has("avx") or self.has("avx2") else 128
 

@@ -1,0 +1,115 @@
+"""The ways round AMD's slow instructions change no bit. They are forced on here, so that any processor tests them."""
+
+import numpy as np
+import pytest
+
+import actfuse as af
+from actfuse._catalogue import ACTIVATIONS, THE_NINE
+from actfuse_kernels.cpu import pool, subnormals
+from actfuse_kernels.cpu.entry import entry as enter
+from actfuse_kernels.cpu.span import build_span
+from actfuse_kernels.cpu.target import MachineCode, Target, host
+from actfuse_kernels.formulas import gated
+from actfuse_kernels.graph import FLOAT32, FLOAT64
+from actfuse_kernels.plan import Element
+from tests.cpu.support import AVX2, on_x86
+from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, mixed_values, normal
+
+ZEN3 = Target(AVX2.triple, "znver3", f"{AVX2.features},+sse4a")
+ZEN5 = Target(AVX2.triple, "znver5", f"{ZEN3.features},+avx512f")
+SILU = ACTIVATIONS["silu"].formula.plain
+STRETCH = subnormals.SAMPLE_EVERY
+
+targets = pytest.mark.parametrize("target", [host(), pytest.param(AVX2, marks=on_x86)], ids=["host", "avx2"])
+
+
+def span_for(operation, dtype, target):
+    program = operation.program(FLOAT64 if dtype == "float64" else FLOAT32, default=True)
+    return build_span(program, [Element(dtype)] * (program.input_count + len(program.outputs)), target)
+
+
+def compiled(operation, dtype, target, **traits):
+    """A function of the input and output arrays, for a `target` that is said to have these traits."""
+    with pytest.MonkeyPatch.context() as patch:
+        for trait, holds in traits.items():
+            patch.setattr(Target, trait, holds)
+        code = MachineCode(span_for(operation, dtype, target), target)
+    parameters = [parameter.example for parameter in operation.parameters]
+
+    def run(*arrays):
+        size = arrays[0].size
+        enter()(pool.ALONE, np.array([code.address, size, size, 0, 0]), (*arrays, *parameters))
+
+    return run
+
+
+def with_subnormal_stretches(dtype):
+    tiny = (normal(3 * STRETCH, "float64", scale=0.1) * np.finfo(dtype).smallest_normal).astype(dtype)
+    tiny[::7], tiny[1::7] = 0.0, -0.0
+    x = np.r_[tiny, mixed_values(STRETCH, dtype), tiny]
+    x[STRETCH + 100 : 2 * STRETCH] = mixed_values(STRETCH, dtype)[100 - STRETCH :]  # the sample does not see these
+    return x
+
+
+@targets
+@pytest.mark.parametrize("name", THE_NINE)
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_the_way_round_underflow_changes_no_bit(target, name, dtype):
+    x = with_subnormal_stretches(dtype)
+    plain, spared = np.empty_like(x), np.empty_like(x)
+    for slow, out in ((False, plain), (True, spared)):
+        compiled(ACTIVATIONS[name].formula.plain, dtype, target, underflow_is_slow=slow)(x, out)
+    assert_same_bits(spared, plain)
+
+
+@targets
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_subnormals_in_any_input_keep_their_bits_in_place(target, dtype):
+    x = with_subnormal_stretches(dtype)
+    results = [[np.roll(x, shift * STRETCH) for shift in range(3)] for _ in range(2)]
+    for slow, (dy, gate, up) in zip((False, True), results, strict=True):
+        compiled(gated.swiglu.gradient(), dtype, target, underflow_is_slow=slow)(dy, gate, up, gate, up)
+    for plain, spared in zip(*results, strict=True):
+        assert_same_bits(spared, plain)
+
+
+def test_every_input_is_sampled_for_subnormals():
+    def loads(operation):
+        sampler = next(block for block in span_for(operation, "float32", ZEN5).blocks if "fcmp uge" in str(block))
+        return str(sampler).count("fcmp uge")
+
+    assert [loads(operation) for operation in (SILU, gated.swiglu, gated.swiglu.gradient())] == [1, 2, 3]
+
+
+def test_only_code_for_the_tails_fuses_its_products(monkeypatch):
+    def products(function):
+        return [count for block in function.blocks if (count := str(block).count("fmul"))]
+
+    mish = ACTIVATIONS["mish"].formula.plain
+    zen3, zen5 = (span_for(mish, "float32", target) for target in (ZEN3, ZEN5))
+    assert not products(zen3) and products(zen3.module.globals["pipeline"])
+    monkeypatch.setattr(Target, "underflow_is_slow", False)
+    rare, usual = products(span_for(mish, "float32", ZEN5))
+    assert rare > usual and products(zen5) == [usual]
+
+
+@targets
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_unmasked_steps_at_the_ends_write_nothing_outside(target, dtype):
+    run, x = compiled(SILU, dtype, target, masked_stores_are_slow=True), normal(100, dtype)
+    for size in range(1, x.size):
+        got, expected = np.full_like(x, 7), np.full_like(x, 7)
+        run(x[:size], got[1 : size + 1])
+        expected[1 : size + 1] = af.silu(x[:size])
+        assert_same_bits(got, expected)
+
+
+@pytest.mark.parametrize("slow", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_an_output_with_gaps_is_written_with_or_without_masks(monkeypatch, dtype, slow):
+    monkeypatch.setattr(Target, "masked_stores_are_slow", slow)
+    x = normal(1234 + slow, dtype)  # a shape of its own, so that no plan is reused
+    out = np.full(2 * x.size, 7, x.dtype)
+    af.silu(x, out=out[::2])
+    assert_same_bits(out[::2], af.silu(x))
+    assert (out[1::2] == 7).all()
