@@ -2,12 +2,13 @@
 
 import platform
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from actfuse._catalogue import ACTIVATIONS, THE_NINE
+from actfuse_kernels.cpu import host
 from bench import cases, sass, tensors
 from bench.peers import COMPILED, NUMPY, TORCH
 from bench.results import BASELINE, Measurement, Ratio, Row, copies, cost, saved_memory, speed_over, speed_up, time_over
@@ -82,17 +83,25 @@ def _fused(title: str, note: str, environment: Mapping[str, str], eager: float, 
     )
 
 
+_NINE = Suite(
+    "The nine, float32 forward",
+    THE_NINE,
+    _sizes(cases.forward),
+    [
+        Target("Speed-up over the fastest peer, geometric mean", speed_up, at_least=3, mean=True),
+        Target("Each but tanh", speed_up, at_least=1.25, covers=lambda row: row.function != "tanh"),
+        Target("tanh", speed_up, at_least=1.1, covers=lambda row: row.function == "tanh"),
+    ],
+    plotted=True,
+)
+
 SUITES = {
-    "nine": Suite(
-        "The nine, float32 forward",
-        THE_NINE,
-        _sizes(cases.forward),
-        [
-            Target("Speed-up over the fastest peer, geometric mean", speed_up, at_least=3, mean=True),
-            Target("Each but tanh", speed_up, at_least=1.25, covers=lambda row: row.function != "tanh"),
-            Target("tanh", speed_up, at_least=1.1, covers=lambda row: row.function == "tanh"),
-        ],
-        plotted=True,
+    "nine": _NINE,
+    "nine-no-avx512": replace(
+        _NINE,
+        title="The nine, float32 forward, on a processor without AVX-512",
+        note="No library is restricted here, unlike in `avx2`, so this suite runs only on such a processor.",
+        runs_on=lambda threads: host().register_bits == 256,
     ),
     "float64": _forward_in("float64", "Errors here are distances from a float64 reference, which errs too."),
     "float16": _forward_in("float16"),
