@@ -10,6 +10,7 @@ from actfuse._catalogue import ACTIVATIONS, THE_NINE
 from actfuse_kernels.cpu import subnormals
 from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.formulas import gated
+from actfuse_kernels.graph import Operation, fma
 from tests.cpu.support import AVX2, between_unreadable_pages, compiled, host_and_avx2, span_for
 from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, mixed_values, normal
 
@@ -39,6 +40,21 @@ def test_the_way_round_underflow_changes_no_bit(target, name, dtype):
         compiled(ACTIVATIONS[name].formula.plain, dtype, target, underflow_is_slow=slow, is_zen5=zen5)(x, out)
     assert_same_bits(spared, plain)
     assert_same_bits(wider, plain)
+
+
+@host_and_avx2
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_a_subnormal_is_divided_exactly_by_any_power_of_two_and_its_neighbours(target, dtype):
+    info = np.finfo(dtype)
+    exponents = [*range(info.minexp - 3, info.minexp + 3), *range(-3, 4), *range(info.maxexp - 3, info.maxexp)]
+    powers = np.ldexp(np.ones(1, dtype), exponents)
+    sizes = np.r_[powers, np.nextafter(powers, 0), np.nextafter(powers, np.inf), np.array([0, np.inf, np.nan], dtype)]
+    divisor = np.repeat(np.r_[sizes, -sizes], 128)  # whole registers of each
+    x = normal(divisor.size, dtype, scale=0.1) * info.smallest_normal
+    operation, got = Operation("quotient", ("x", "y"), (), lambda x, y: [fma(x / y, 1, -0.0)]), np.empty_like(x)
+    compiled(operation, dtype, target, underflow_is_slow=True)(x, divisor, got)
+    with np.errstate(all="ignore"):
+        assert_same_bits(got, x / divisor)
 
 
 def test_zen5_takes_two_registers_of_subnormals_at_a_time():

@@ -42,16 +42,18 @@ def lanes_for(frame: Frame) -> Lanes:
 
 
 class SubnormalLanes(Lanes):
-    """Multiplies by fma. A subnormal quotient mostly has the divisor 1 or 2, and it does those by fma too."""
+    """Multiplies by fma. A subnormal is mostly divided by a power of two, and it does that by fma too."""
 
     multiplies_by_fma = True
 
     def divide(self, a: ir.Value, b: ir.Value) -> ir.Value:
         builder = self.builder
-        not_one, not_two = (builder.fcmp_unordered("!=", b, self.constant(divisor)) for divisor in (1, 2))
-        with builder.if_else(self.any(builder.and_(not_one, not_two))) as (general, simple):
+        mirrored = builder.sub(self.integer(2 * self.format.bits(1)), builder.bitcast(b, self.ints))
+        reciprocal = builder.bitcast(mirrored, self.floats)  # exact for a power of two
+        is_inexact = builder.fcmp_unordered("!=", self.call("fma", b, reciprocal, self.constant(-1)), self.constant(0))
+        with builder.if_else(self.any(is_inexact)) as (general, simple):
             with general:
                 quotient = super().divide(a, b), builder.block
             with simple:
-                product = self.multiply(a, builder.select(not_one, self.constant(0.5), b)), builder.block
+                product = self.multiply(a, reciprocal), builder.block
         return self.merge(quotient, product)
