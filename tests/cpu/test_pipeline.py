@@ -143,6 +143,16 @@ def test_only_a_short_formula_with_registers_to_spare_reloads_its_input_early(na
     assert (x in pipeline.phases_of(frame)[-2].results) == early
 
 
+def test_a_short_chain_is_not_handed_on_through_a_long_one():
+    def short_chain(x):
+        return x * x + 3
+
+    operation = Operation("two chains", ("x",), (), lambda x: [short_chain(x) + TANH(x)])
+    program = operation.program(FLOAT32, default=True)
+    frame = Frame(ir.Module(), "caller", program, [Element("float32")] * 2, AVX2)
+    assert all(short_chain(*frame.arrays) not in phase.results for phase in pipeline.phases_of(frame))
+
+
 def test_skylake_takes_fewer_phases():
     program = SOFTPLUS.plain.program(FLOAT32, default=True)
     zen4, skylake = (Frame(ir.Module(), "caller", program, [Element("float32")] * 2, cpu) for cpu in (ZEN4, SKYLAKE))

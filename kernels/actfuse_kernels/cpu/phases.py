@@ -74,11 +74,19 @@ def reloading_early(phases: Sequence[Phase], leaves: Iterable[Value]) -> list[Ph
 
 def _dependents(roots: Sequence[Value], leaves: Iterable[Value]) -> list[Value]:
     """The nodes under `roots` that depend on `leaves`, in running order."""
-    found, order = set(leaves), list(walk(roots))
+    found, order = set(leaves), _longest_chain_first(roots)
     for node in order:
         if not found.isdisjoint(node.args):
             found.add(node)
     return [node for node in order if node in found]
+
+
+def _longest_chain_first(roots: Sequence[Value]) -> list[Value]:
+    """A running order in which a short chain's result is not held, and so handed on, all through a long one."""
+    ready: dict[Value, int] = {}
+    for node in walk(roots):
+        ready[node] = max((ready[arg] + _CYCLES.get(node.op, 1) for arg in node.args), default=0)
+    return list(walk(roots, lambda node: sorted(node.args, key=ready.__getitem__, reverse=True)))
 
 
 def _reads(roots: Iterable[Value], known: Collection[Value]) -> tuple[Value, ...]:
