@@ -12,7 +12,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-from actfuse_kernels.elementary.constants import GAUSSIAN_RATE, GELU_CUBIC, TAIL_SLOPE
+from actfuse_kernels.elementary.constants import GAUSSIAN_RATE, GELU_CUBIC, TAIL_END, TAIL_SLOPE
 from actfuse_kernels.graph import FLOAT32, FLOAT64, Format
 
 TARGET = Path(__file__).parents[1] / "kernels/actfuse_kernels/elementary/coefficients.py"
@@ -172,7 +172,7 @@ FITS = (
         "½·e^(GAUSSIAN_RATE·t²)/Φ(−t) = 1 + t·(TAIL_SLOPE − P(t)/Q(t))",
         exact=_tail_bend,
         weight=lambda t: t / _tail_divisor(t),
-        intervals=((0.0, 14.6), (0.0, 38.8)),
+        intervals=((0.0, TAIL_END["float32"]), (0.0, TAIL_END["float64"])),
         terms=(4, 10),
         divisor_degrees=(4, 10),
     ),

@@ -21,6 +21,8 @@ GAUSSIAN_RATE = {"float32": -LN2 / Fraction(FLOAT32.round(2 * LN2)), "float64": 
 """−1/2. In float32 it is nudged so that ln 2/rate is a float; float64's tail fit would pay for that in accuracy."""
 TAIL_SLOPE = {"float32": 1 / (2 * NORMAL_PEAK) + Fraction(29, 2**23), "float64": 1 / (2 * NORMAL_PEAK)}
 """√(π/2). Raising it a little in float32 cuts the error of the fit that is subtracted from it."""
+TAIL_END = {"float32": 14.6, "float64": 38.8}
+"""From here on, x·Φ(−x) and x·φ(x) round to zero."""
 GELU_LINEAR = 4 * NORMAL_PEAK
 GELU_CUBIC = GELU_LINEAR * Fraction("0.044715")
 """(1 + tanh y)/2 is σ(2y), so the tanh form of GELU is x·σ(GELU_LINEAR·x + GELU_CUBIC·x³)."""

@@ -91,6 +91,12 @@ def power_of_two(field: Value) -> Value:
     return from_bits(field << field.format.fraction_bits)
 
 
+def scaled(value: Value, field: Value, *, inverse: bool = False) -> Value:
+    """value·2^n, or value/2^n, for a `field` with no bias. Both `value` and the result must be normal numbers."""
+    bits, change = to_bits(value), field << value.format.fraction_bits
+    return from_bits(bits - change if inverse else bits + change)
+
+
 def nearest_multiple(x: Value, step: Fraction, lift: Value | int = 0, unit: float = 1) -> tuple[Value, Value]:
     """For the integer n nearest to x / step: the `field` of 2^(n + lift), and n·unit, where unit is a power of two."""
     base = x.like((lift + shift(x.format)) * unit)
@@ -104,7 +110,8 @@ def reduce(z: Exponent, *, roughly: bool = False, lift: Value | int = 0) -> Redu
     With `lift`, the power of two is 2^(n + lift).
     """
     if isinstance(z, Product):
-        return _reduce_product(z, lift)
+        field, t = product_remainder(z, lift=lift)
+        return Reduction(field, t * horner(t, z.growth))
     field, r = remainder(z, roughly=roughly, lift=lift)
     return Reduction(field, fma(r * r, horner(r, coefficients.EXPM1, r * r), r))
 
@@ -124,7 +131,8 @@ def remainder(z: Twofold, *, roughly: bool = False, lift: Value | int = 0) -> tu
     return field, r + units if z.high.format is FLOAT32 else fma(units, -ln2_low, r)
 
 
-def _reduce_product(z: Product, lift: Value | int) -> Reduction:
+def product_remainder(z: Product, *, lift: Value | int = 0) -> tuple[Value, Value]:
+    """The `field` of the power of two, and r/rate."""
     format, step = z.x.format, LN2 / z.rate
     field, n = nearest_multiple(z.rough, step, lift)
     if format.round(step) == step:
@@ -133,30 +141,20 @@ def _reduce_product(z: Product, lift: Value | int) -> Reduction:
         places = format.fraction_bits - format.bias.bit_length() - int(step).bit_length()
         short = shortened(step, places)  # times n, it is exact
         t = fma(n, short - step, fma(z.x, z.factor.high, n * -short))
-    t = t if z.factor.low is None else fma(z.x, z.factor.low, t)
-    return Reduction(field, t * horner(t, z.growth))
+    return field, t if z.factor.low is None else fma(z.x, z.factor.low, t)
 
 
-def vanishing(z: Exponent, body: Callable[[Exp, Exp], Value], *, lift: int = 0) -> Value:
+def vanishing(z: Exponent, body: Callable[[Exp, Exp], Value]) -> Value:
     """A result that is proportional to e^z as z → −inf, right down into the subnormals. z ≤ `normal_reach`.
 
-    `body(lead, e)` gets 2^lift·e^z twice: `lead` for the factor that the result is proportional to, and `e` for
+    `body(lead, e)` gets e^z twice: `lead` for the factor that the result is proportional to, and `e` for
     all else. Far out, `e` is zero, and `lead` is scaled up, so that the result rounds once when scaled back.
     """
-    reduction = reduce(z, lift=lift)
+    reduction = reduce(z)
     first, second = reduction.halves()
     zero = first.like(0)
     far = where(z.below(-deepest(zero.format)), 0, body(Exp(first, reduction.excess), Exp(zero, zero)) * second)
     return rarely(z.below(-normal_reach(zero.format)), far, body(reduction.exp, reduction.exp))
-
-
-def minus_vanishing(base: Value, factor: Value, z: Exponent, *, lift: int = 0) -> Value:
-    """base − factor·2^lift·e^z. In the usual case the power of two rides on the subtraction."""
-    reduction, format = reduce(z, lift=lift), base.format
-    fraction = fma(factor, reduction.excess, factor)
-    first, second = reduction.halves()
-    tail = where(z.below(-deepest(format)), base, fma(fraction * first, -second, base))
-    return rarely(z.below(-normal_reach(format)), tail, fma(fraction, -reduction.exp.power, base))
 
 
 def exp(x: Value) -> Value:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ..graph import Operand, Value, fma, from_bits, rarely, to_bits, where
+from ..graph import Operand, Value, fma, rarely, where
 from . import coefficients
 from .basic import horner
-from .exponential import deepest, halves, remainder
+from .exponential import deepest, halves, remainder, scaled
 from .twofold import Exponent, Twofold
 
 
@@ -22,8 +22,8 @@ class Quotient(NamedTuple):
     lift: int
 
     def scaled(self, value: Value) -> Value:
-        """value·2^(n + lift), by an addition to the exponent field. Both it and `value` must be normal numbers."""
-        return from_bits(to_bits(value) + (self.field << value.format.fraction_bits))
+        """value·2^(n + lift)."""
+        return scaled(value, self.field)
 
     def halves(self, *, inverse: bool = False) -> tuple[Value, Value]:
         return halves(self.field + (self.r.format.bias - self.lift), inverse=inverse)

@@ -1,59 +1,36 @@
 """GELU, x·Φ(x), and its tanh form."""
 
 import math
-from dataclasses import replace
-from fractions import Fraction
 
 from ..elementary import coefficients
-from ..elementary.basic import at_least, at_most, horner
-from ..elementary.constants import GAUSSIAN_RATE, GELU_CUBIC, GELU_LINEAR, LN2, NORMAL_PEAK, TAIL_SLOPE
-from ..elementary.exponential import minus_vanishing, reduce, vanishing
+from ..elementary.basic import at_least, at_most
+from ..elementary.constants import GELU_CUBIC, GELU_LINEAR, LN2, NORMAL_PEAK
+from ..elementary.exponential import reduce, vanishing
 from ..elementary.logistic import gated_curvature, gated_slope, over_one_plus
+from ..elementary.normal import NormalTail, half_square
 from ..elementary.twofold import Product, Twofold, shortened
 from ..graph import Value, fma, formula, where
-
-
-def _half_square(x: Value) -> Product:
-    """−x²/2."""
-    return Product(Fraction(-1, 2), x, Twofold(x), coefficients.HALF_DECAY)
-
-
-def _gaussian(x: Value) -> Product:
-    """−x²/2 with a drift that makes it quicker to reduce. The factors that go with it make up for that."""
-    return replace(_half_square(x), rate=GAUSSIAN_RATE[x.format.name])
-
-
-def _density_factor(x: Value) -> Value:
-    """−2φ(x)/e^gaussian."""
-    peak, drift = -2 * NORMAL_PEAK, _half_square(x).rate - _gaussian(x).rate
-    return fma(x * x, peak * drift, peak) if drift else x.like(peak)
-
-
-def _tail_divisor(x: Value) -> Value:
-    """½·e^gaussian/Φ(−|x|). It is close to a straight line, so the fitted part's rounding counts for little."""
-    a = abs(x)
-    bend = horner(a, coefficients.NORMAL_TAIL, x * x) / horner(a, coefficients.NORMAL_TAIL_DIVISOR, x * x)
-    return fma(a, TAIL_SLOPE[x.format.name] - bend, 1)
 
 
 @formula(max_ulp=4)
 def gelu(x: Value) -> Value:
     """max(x, 0) − |x|·Φ(−|x|), in which nothing cancels."""
-    return minus_vanishing(at_least(x, 0), abs(x) / _tail_divisor(x), _gaussian(x), lift=-1)
+    tail = NormalTail(x)
+    return tail.in_units(tail.a / tail.divisor, sign=-1, plus=at_least(x, 0))
 
 
 @gelu.derivative(max_ulp=3.25, roots=(-0.7517915246935645,))
 def gelu_slope(x: Value) -> Value:
     """Φ(x) + x·φ(x)."""
-    factor = fma(abs(x), _density_factor(x), 1 / _tail_divisor(x))
-    left = vanishing(_gaussian(x), lambda lead, _: lead.times(factor), lift=-1)
+    tail = NormalTail(x)
+    left = tail.in_units(fma(-tail.a, tail.density, 1 / tail.divisor))
     return where(x < 0, left, 1 - left)
 
 
 @gelu.derivative(max_ulp=3.5, roots=(-math.sqrt(2), math.sqrt(2)))
 def gelu_curvature(x: Value) -> Value:
     """(2 − x²)·φ(x)."""
-    return vanishing(_half_square(x), lambda lead, _: lead.times(fma(-x, x, 2) * NORMAL_PEAK))
+    return vanishing(half_square(x), lambda lead, _: lead.times(fma(-x, x, 2) * NORMAL_PEAK))
 
 
 def _cubic(x: Value) -> Product:
