@@ -59,6 +59,10 @@ def _on_intel() -> bool:
     return host().is_x86 and not host().is_amd
 
 
+def _on_zen4(suite: Suite) -> Suite:
+    return replace(suite, title=f"{suite.title}, on Zen 4", runs_on=lambda threads: host().cpu == "znver4")
+
+
 def _only(*variants: str) -> Callable[[Row], bool]:
     return lambda row: row.variant in variants
 
@@ -100,6 +104,15 @@ _NINE = Suite(
     plotted=True,
 )
 
+_LARGE = Suite(
+    "Arrays beyond the cache, float32 with out=",
+    CORE,
+    {"2^25": partial(cases.into_out, size=2**25)},
+    [Target("Time against a copy", copies, at_most=1.25)],
+    "Except on Skylake, actfuse's stores bypass the cache at this size. Where the copies' stores do not, it can "
+    "beat them.",
+)
+
 _VALUES = Suite(
     "Odd values, float32",
     THE_NINE,
@@ -114,6 +127,7 @@ _VALUES = Suite(
 
 SUITES = {
     "nine": _NINE,
+    "nine-zen4": _on_zen4(_NINE),
     "nine-no-avx512": replace(
         _NINE,
         title="The nine, float32 forward, on a processor without AVX-512",
@@ -156,14 +170,8 @@ SUITES = {
         baseline="on one thread",
         runs_on=lambda threads: threads > 1,
     ),
-    "large": Suite(
-        "Arrays beyond the cache, float32 with out=",
-        CORE,
-        {"2^25": partial(cases.into_out, size=2**25)},
-        [Target("Time against a copy", copies, at_most=1.25)],
-        "Except on Skylake, actfuse's stores bypass the cache at this size. Where the copies' stores do not, it can "
-        "beat them.",
-    ),
+    "large": _LARGE,
+    "large-zen4": _on_zen4(_LARGE),
     "layouts": Suite(
         "Layouts, float32",
         ("sigmoid", "silu", "gelu"),
