@@ -159,6 +159,13 @@ def test_skylake_takes_fewer_phases():
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(skylake)) == 3
 
 
+def test_zen5_hands_on_fewer_values_in_float32():
+    program = ACTIVATIONS["gelu"].formula.plain.gradient().program(FLOAT32, default=True)
+    targets = ZEN4, dataclasses.replace(ZEN4, cpu="znver5")
+    zen4, zen5 = (Frame(ir.Module(), "caller", program, [Element("float32")] * 3, cpu) for cpu in targets)
+    assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(zen5))
+
+
 def test_only_processors_that_gain_get_it():
     assert pipeline.suits(AVX2) and pipeline.suits(ZEN4) and pipeline.suits(SKYLAKE)
     assert pipeline.suits(dataclasses.replace(ZEN4, cpu="znver5"))

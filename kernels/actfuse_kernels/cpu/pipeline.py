@@ -9,6 +9,7 @@ from functools import reduce
 
 from llvmlite import ir
 
+from ..graph import FLOAT32
 from ..graph.program import schedule
 from . import storage
 from .frame import Frame
@@ -23,6 +24,8 @@ PHASE_COUNTS_ON_SKYLAKE = (3,)
 MIN_PHASE_CYCLES = 12
 MAX_HANDED_ON = 12
 """More values between all the phases would spill."""
+MAX_FLOAT32_HANDED_ON_ZEN5 = 11
+"""There a twelfth costs up to 12%. float64's longer formulas still gain by it."""
 RELOAD_EARLY_BELOW_CYCLES = 80
 """A block's last load then goes before the previous block's store, which it might falsely wait for. A longer formula
 hides the wait, and AVX2 has no registers to spare."""
@@ -50,11 +53,13 @@ def phases_of(frame: Frame) -> list[Phase] | None:
     unconverted = [leaf for leaf, element in frame.arrays.items() if element.dtype == frame.program.format.name]
     path = UsualPath(frame.program, frame.arrays, unconverted)
     reloads_early = frame.target.has("avx512f") and path.cycles < RELOAD_EARLY_BELOW_CYCLES
+    is_tight = frame.target.is_zen5 and frame.program.format is FLOAT32
+    room = MAX_FLOAT32_HANDED_ON_ZEN5 if is_tight else MAX_HANDED_ON
     for count in PHASE_COUNTS_ON_SKYLAKE if frame.target.is_skylake else PHASE_COUNTS:
         if path.cycles >= count * MIN_PHASE_CYCLES:
             *early, last = path.cut(count)
             # A step stores before it looks at its tests, so the last phase must have none.
-            if not last.rare_cases and sum(len(phase.results) for phase in early) <= MAX_HANDED_ON:
+            if not last.rare_cases and sum(len(phase.results) for phase in early) <= room:
                 return reloading_early([*early, last], unconverted if reloads_early else ())
     return None
 
