@@ -22,6 +22,7 @@ from tests.support import DTYPES, assert_same_bits, normal, special_values
 
 SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "softplus"))
 ZEN4 = Target(AVX2.triple, "znver4", "+avx2,+fma,+avx512f")
+ZEN5 = dataclasses.replace(ZEN4, cpu="znver5")
 
 
 class Span:
@@ -48,6 +49,12 @@ def both_spans(*arguments, **options):
     plain, quick = (Span(*arguments, pipelined=pipelined, **options) for pipelined in (False, True))
     assert quick.has_pipeline and not plain.has_pipeline
     return plain, quick
+
+
+def float32_frame(operation, target):
+    program = operation.program(FLOAT32, default=True)
+    elements = [Element("float32")] * (program.input_count + len(program.outputs))
+    return Frame(ir.Module(), "caller", program, elements, target)
 
 
 def sprinkled(size, dtype, seed=0):
@@ -110,7 +117,7 @@ def test_it_reads_nothing_past_either_end(target):
 
 @host_and_avx2
 def test_it_runs_up_to_the_end_or_a_rare_value(target):
-    frame = Frame(ir.Module(), "caller", SILU.plain.program(FLOAT32, default=True), [Element("float32")] * 2, target)
+    frame = float32_frame(SILU.plain, target)
     frame.builder.ret_void()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "suits", lambda *_: True)
@@ -137,8 +144,7 @@ def test_a_rare_case_that_is_known_too_late_keeps_to_the_plain_loop(target):
     ("name", "target", "early"), [("silu", ZEN4, True), ("gelu", ZEN4, False), ("silu", AVX2, False)]
 )
 def test_only_a_short_formula_with_registers_to_spare_reloads_its_input_early(name, target, early):
-    program = ACTIVATIONS[name].formula.plain.program(FLOAT32, default=True)
-    frame = Frame(ir.Module(), "caller", program, [Element("float32")] * 2, target)
+    frame = float32_frame(ACTIVATIONS[name].formula.plain, target)
     (x,) = frame.arrays
     assert (x in pipeline.phases_of(frame)[-2].results) == early
 
@@ -148,27 +154,23 @@ def test_a_short_chain_is_not_handed_on_through_a_long_one():
         return x * x + 3
 
     operation = Operation("two chains", ("x",), (), lambda x: [short_chain(x) + TANH(x)])
-    program = operation.program(FLOAT32, default=True)
-    frame = Frame(ir.Module(), "caller", program, [Element("float32")] * 2, AVX2)
+    frame = float32_frame(operation, AVX2)
     assert all(short_chain(*frame.arrays) not in phase.results for phase in pipeline.phases_of(frame))
 
 
 def test_skylake_takes_fewer_phases():
-    program = SOFTPLUS.plain.program(FLOAT32, default=True)
-    zen4, skylake = (Frame(ir.Module(), "caller", program, [Element("float32")] * 2, cpu) for cpu in (ZEN4, SKYLAKE))
+    zen4, skylake = (float32_frame(SOFTPLUS.plain, cpu) for cpu in (ZEN4, SKYLAKE))
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(skylake)) == 3
 
 
 def test_zen5_hands_on_fewer_values_in_float32():
-    program = ACTIVATIONS["gelu"].formula.plain.gradient().program(FLOAT32, default=True)
-    targets = ZEN4, dataclasses.replace(ZEN4, cpu="znver5")
-    zen4, zen5 = (Frame(ir.Module(), "caller", program, [Element("float32")] * 3, cpu) for cpu in targets)
+    zen4, zen5 = (float32_frame(ACTIVATIONS["gelu"].formula.plain.gradient(), cpu) for cpu in (ZEN4, ZEN5))
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(zen5))
 
 
 def test_only_processors_that_gain_get_it():
     assert pipeline.suits(AVX2) and pipeline.suits(ZEN4) and pipeline.suits(SKYLAKE)
-    assert pipeline.suits(dataclasses.replace(ZEN4, cpu="znver5"))
+    assert pipeline.suits(ZEN5)
     assert not pipeline.suits(dataclasses.replace(SKYLAKE, cpu="sapphirerapids"))
     assert not pipeline.suits(SKYLAKE, output_count=2)
     assert not pipeline.suits(ARM)
