@@ -46,7 +46,7 @@ def test_a_bias_broadcasts_as_in_numpy(backend, dtype, data, shape):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-@pytest.mark.parametrize("width", [2, 3, 17, 127])
+@pytest.mark.parametrize("width", [2, 3, 17, 64, 127, 130])
 def test_a_narrow_bias_reaches_every_row(backend, dtype, width):
     for height in (2, 3, 64, 65, 683, 20_001):
         x, bias = normal((height, width), dtype), normal(width, dtype, seed=1)

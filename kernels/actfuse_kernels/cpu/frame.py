@@ -1,6 +1,7 @@
 """A routine under construction: its arguments, and a program's leaves as vectors."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from llvmlite import ir
 
@@ -15,6 +16,8 @@ WIDEST_STEP = 64
 """The lanes of a wide step divide this, for every target and format."""
 ALIGN_FROM = 512
 """Shorter runs do not repay the extra step that aligns them."""
+_POINT = 40
+"""Fraction bits of a row length's reciprocal. It divides exactly while index·length is below 2^_POINT."""
 
 
 class Frame:
@@ -61,10 +64,8 @@ class Frame:
 
     @property
     def wide_registers(self) -> int:
-        """Independent chains hide each other's latency, but a long program would only spill and compile slowly."""
-        if len(self.program.steps) > 400:
-            return 1
-        return 4 if self.target.has("avx512f") or self.target.is_arm else 2
+        """A long program would only spill and compile slowly."""
+        return 1 if len(self.program.steps) > 400 else self.target.wide_registers
 
     def wide_lanes(self) -> Lanes:
         return self.lanes(self.wide_registers)
@@ -91,3 +92,33 @@ class Frame:
 
     def address(self, array: int, index: ir.Value) -> ir.Value:
         return self.builder.add(self.words[array], self.builder.mul(index, I64(self.elements[array].size)))
+
+    def address_ahead(self, array: int, index: ir.Value, byte_count: ir.Value) -> ir.Value:
+        return self.builder.add(self.address(array, index), byte_count)
+
+
+class JoinedRows(Frame):
+    """Counts on through a tile's rows as if they had no gaps, so one loop takes them all without a break.
+
+    A row must be a multiple of WIDEST_STEP, so that no step crosses its end. Nothing is aligned, for the same reason.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        builder, columns = self.builder, self.word(self.argument_count)
+        self._per_column = builder.add(builder.udiv(I64(1 << _POINT), columns), I64(1))
+        self._gaps = [
+            builder.sub(self.word(self.argument_count + 1 + array), builder.mul(columns, I64(element.size)))
+            for array, element in enumerate(self.elements)
+        ]
+
+    def to_cache_line(self, address: ir.Value, array: int, count: ir.Value) -> ir.Value:
+        return I64(0)
+
+    def address(self, array: int, index: ir.Value) -> ir.Value:
+        row = self.builder.lshr(self.builder.mul(index, self._per_column), I64(_POINT))
+        return self.builder.add(super().address(array, index), self.builder.mul(row, self._gaps[array]))
+
+    def address_ahead(self, array: int, index: ir.Value, byte_count: ir.Value) -> ir.Value:
+        count = self.builder.udiv(byte_count, I64(self.elements[array].size))
+        return self.address(array, self.builder.add(index, count))

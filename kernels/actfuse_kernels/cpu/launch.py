@@ -9,10 +9,11 @@ from llvmlite import ir
 
 from ..graph import Program
 from ..plan import Plan
-from . import pool, tiles
+from . import pipeline, pool, tiles
 from .entry import Argument, entry
 from .routine import EXTENT, GRAIN, Table, Traffic
 from .span import build_span
+from .storage import CACHE_LINE
 from .target import MachineCode, Target, host
 from .walker import MAX_DIRECT_TILE, Access, Grid
 from .writer import PREFETCH_BYTES, Large
@@ -42,8 +43,9 @@ def kernel_address(program: Program, key: Hashable, build: Callable[[Target], ir
     return compiled[key].address
 
 
-def _span_address(program: Program, plan: Plan, large: Large | None) -> int:
-    return kernel_address(program, (plan.elements, large), partial(build_span, program, plan.elements, large=large))
+def _span_address(program: Program, plan: Plan, large: Large | None, *, joins_rows: bool = False) -> int:
+    build = partial(build_span, program, plan.elements, large=large, joins_rows=joins_rows)
+    return kernel_address(program, (plan.elements, large, joins_rows), build)
 
 
 def piece_size(size: int) -> int:
@@ -74,8 +76,12 @@ def prepare_map(program: Program, plan: Plan, *, fresh: bool) -> Launch:
     if plan.contiguous:
         return _prepare_contiguous(program, plan, fresh=fresh)
     grid = tiles.cut(plan)
+    joins_rows = tiles.can_join_rows(plan, grid, longest=pipeline.shortest_run(host(), program.format))
+    if joins_rows:
+        height, width = grid.shape[-2:]
+        grid = grid._replace(rows=min(height, piece_size(plan.size) // width), columns=width)
     grain = max(1, piece_size(plan.size) * grid.tile_count // plan.size)
-    return prepare_tiles(program, plan, grid, grain, {}, fresh=fresh)
+    return prepare_tiles(program, plan, grid, grain, {}, fresh=fresh, joins_rows=joins_rows)
 
 
 def _gains_by_fetching_outputs(plan: Plan) -> bool:
@@ -90,21 +96,34 @@ def _prepare_contiguous(program: Program, plan: Plan, *, fresh: bool) -> Launch:
 
 
 def prepare_tiles(
-    program: Program, plan: Plan, grid: Grid, grain: int, given: Mapping[int, Access], *, fresh: bool
+    program: Program,
+    plan: Plan,
+    grid: Grid,
+    grain: int,
+    given: Mapping[int, Access],
+    *,
+    fresh: bool,
+    joins_rows: bool = False,
 ) -> Launch:
-    arrays = tiles.accesses(plan, grid, given)
+    arrays = tiles.accesses(plan, grid, given, joins_rows=joins_rows)
+    inputs = {array: grid.strides[array] for array in arrays if array < plan.input_count}
+    outputs = {array: grid.strides[array] for array in arrays if array >= plan.input_count}
     stream, ahead = traffic_of(plan, fresh)
     every_second: tuple[int, ...] = ()
-    if grid.rows == 1 and bytes_touched(plan) >= PREFETCH_TILES_FROM_BYTES:
-        inputs = {array: grid.strides[array] for array in arrays if array < plan.input_count}
-        every_second = tuple(array for array, strides in inputs.items() if strides[-1] == 2 * arrays[array].size)
-        if grid.shape[-1] <= MAX_DIRECT_TILE:  # then ask for the next row
-            pitches = (strides[-2] for array, strides in inputs.items() if not arrays[array].mover)
-            ahead = max(pitches, key=abs, default=0)
-    traffic = Traffic(stream and not any(access.is_output and access.mover for access in arrays.values()), ahead)
-    outputs = (array for array in arrays if array >= plan.input_count)
+    if bytes_touched(plan) >= PREFETCH_TILES_FROM_BYTES:
+        if joins_rows:
+            ahead = PREFETCH_BYTES
+        elif grid.rows == 1:
+            every_second = tuple(array for array, strides in inputs.items() if strides[-1] == 2 * arrays[array].size)
+            if grid.shape[-1] <= MAX_DIRECT_TILE:  # then ask for the next row
+                pitches = (strides[-2] for array, strides in inputs.items() if not arrays[array].mover)
+                ahead = max(pitches, key=abs, default=0)
+    # Streaming needs alignment, which a kernel checks only where it starts.
+    drifts = joins_rows and any(strides[-2] % CACHE_LINE for strides in outputs.values())
+    traffic = Traffic(stream and not drifts and not any(arrays[array].mover for array in outputs), ahead)
     fetches_outputs = _gains_by_fetching_outputs(plan) and all(tiles.in_one_run(grid, k, arrays[k]) for k in outputs)
+    cached = tuple(array for array, strides in inputs.items() if arrays[array].mover or tiles.repeats(grid, strides))
+    large = Large(every_second, fetches_outputs, cached) if any(traffic) or every_second or fetches_outputs else None
+    kernel = _span_address(program, plan, large, joins_rows=joins_rows)
     count = len(plan.elements) + program.parameter_count
-    large = Large(every_second, fetches_outputs)
-    kernel = _span_address(program, plan, large if any(traffic) or any(large) else None)
     return launcher(grid.table(kernel, count, arrays, grain, traffic), plan.size)

@@ -9,10 +9,10 @@ from functools import reduce
 
 from llvmlite import ir
 
-from ..graph import FLOAT32
+from ..graph import FLOAT32, Format
 from ..graph.program import schedule
 from . import storage
-from .frame import Frame
+from .frame import Frame, JoinedRows
 from .lanes import BIT, I64
 from .phases import Phase, UsualPath, reloading_early
 from .target import Target
@@ -46,9 +46,21 @@ def suits(target: Target, output_count: int = 1) -> bool:
     return target.has("avx2") and target.has("fma")
 
 
+def shortest_run(target: Target, format: Format) -> int:
+    """How many elements it takes to start a pipeline."""
+    return MIN_BLOCKS * _registers(target) * target.register_bits // format.width
+
+
+def _registers(target: Target) -> int:
+    """In a block: half of the plain loop's step."""
+    return target.wide_registers // 2
+
+
 def phases_of(frame: Frame) -> list[Phase] | None:
     """As many as pay, or None."""
     if not suits(frame.target, len(frame.outputs)) or frame.wide_registers == 1:
+        return None
+    if isinstance(frame, JoinedRows):  # each phase would have to find its own row
         return None
     unconverted = [leaf for leaf, element in frame.arrays.items() if element.dtype == frame.program.format.name]
     path = UsualPath(frame.program, frame.arrays, unconverted)
@@ -72,7 +84,7 @@ class Pipeline:
     """
 
     def __init__(self, caller: Frame, phases: Sequence[Phase], *, large: Large | None) -> None:
-        module, registers = caller.function.module, caller.wide_registers // 2
+        module, registers = caller.function.module, _registers(caller.target)
         self._frame = Frame(module, "pipeline", caller.program, caller.elements, caller.target, result=I64)
         self._phases, self._lanes = phases, self._frame.lanes(registers)
         self._scalars = self._frame.scalars(self._lanes)

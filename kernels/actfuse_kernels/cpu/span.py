@@ -9,7 +9,7 @@ from llvmlite import ir
 from ..graph import Program, Value
 from ..plan import Element
 from . import pipeline, storage, subnormals
-from .frame import WIDEST_STEP, Frame
+from .frame import WIDEST_STEP, Frame, JoinedRows
 from .lanes import I64, Lanes
 from .loops import count_up, fold
 from .target import Target
@@ -26,10 +26,15 @@ Stretch = tuple[ir.Value, ir.Value]
 
 
 def build_span(
-    program: Program, elements: Sequence[Element], target: Target, *, large: Large | None = None
+    program: Program,
+    elements: Sequence[Element],
+    target: Target,
+    *,
+    large: Large | None = None,
+    joins_rows: bool = False,
 ) -> ir.Function:
-    module = ir.Module()
-    masked = Frame(module, "edge", program, elements, target)
+    module, new_frame = ir.Module(), JoinedRows if joins_rows else Frame
+    masked = new_frame(module, "edge", program, elements, target)
     if len(program.steps) > LONG_PROGRAM:  # masks cost it nothing, and a second copy doubles the compile time
         return _build_edge(masked, masked.lanes(1))
     if subnormals.suspects(masked):
@@ -37,7 +42,7 @@ def build_span(
     else:
         edge = _build_edge(masked, masked.lanes(1))
     edge.linkage = "internal"
-    frame = Frame(module, "span", program, elements, target)
+    frame = new_frame(module, "span", program, elements, target)
     builder, lanes, (_, _, start, stop) = frame.builder, frame.wide_lanes(), frame.function.args
     if not target.has("avx512f"):  # there the pipeline takes ordinary values, unless memory bounds the program
         lanes = lanes.for_tails
@@ -114,7 +119,7 @@ def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large:
     builder.position_at_end(body)
     first = scalar.merge((start, before))
     # Frequent rare cases must not keep refilling the pipeline, so it starts at most this often.
-    next_try = builder.add(first, I64(pipeline.MIN_BLOCKS * quick.block))
+    next_try = builder.add(first, I64(pipeline.shortest_run(frame.target, frame.program.format)))
     with builder.if_then(builder.icmp_signed("<=", next_try, stop)):
         reached = frame.call(quick.function, first, stop)
         whole_steps = rounded_up(reached, frame.wide_lanes().width)
@@ -136,7 +141,9 @@ def _build_edge(frame: Frame, lanes: Lanes, steps_ahead: int = 0) -> ir.Function
 
     def load(index: ir.Value, steps: int) -> list[ir.Value]:
         index = builder.add(index, I64(steps * lanes.width))
-        return _load(frame, lanes, index, lanes.before(stop, index))
+        # Even under an empty mask, a load past the end waits for memory that nothing else needs.
+        within = builder.select(builder.icmp_signed("<", index, stop), index, start) if steps else index
+        return _load(frame, lanes, within, lanes.before(stop, index))
 
     def write(index: ir.Value, outputs: list[ir.Value]) -> None:
         if not frame.target.masked_stores_are_slow:

@@ -84,6 +84,11 @@ class Target:
     def register_bits(self) -> int:
         return 512 if self.has("avx512f") else 256 if self.has("avx") or self.has("avx2") else 128
 
+    @property
+    def wide_registers(self) -> int:
+        """How many a loop takes in a step, so that independent chains hide each other's latency."""
+        return 4 if self.has("avx512f") or self.is_arm else 2
+
     def new_machine(self) -> binding.TargetMachine:
         return binding.Target.from_triple(self.triple).create_target_machine(
             self.cpu,

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 
 from ..plan import Plan
 from . import movers
+from .frame import WIDEST_STEP
 from .storage import CACHE_LINE
 from .walker import MAX_DIRECT_TILE, Access, Grid, buffer_room
 
 NARROW = 128
-"""Rows shorter than this are put together in one tile."""
+"""Rows shorter than this are put together in one tile, even if they must be copied."""
+
+Strides = Mapping[int, tuple[int, ...]]
 
 
 def cut(plan: Plan) -> Grid:
@@ -22,26 +25,41 @@ def cut(plan: Plan) -> Grid:
     shape = tuple(((1,) * padding + plan.shape)[axis] for axis in order)
     strides = {array: tuple(own[axis] for axis in order) for array, own in strides.items()}
 
-    height, width = shape[-2:]
-    room = buffer_room(plan.elements[array].size for array in strides)
-    if crossing is not None:
+    rows, columns = _tile(plan, strides, *shape[-2:], crosses=crossing is not None)
+    return Grid(shape, strides, rank - 2, rank - 1, min(shape[-2], rows), columns)
+
+
+def _tile(plan: Plan, strides: Strides, height: int, width: int, *, crosses: bool) -> tuple[int, int]:
+    """How many rows and columns a tile may have."""
+    sizes = {array: plan.elements[array].size for array in strides}
+    if crosses:
+        room = buffer_room(sizes.values())
         columns = min(width, room, max(NARROW // 2, room // height))
-    elif width >= NARROW and not plan.summed and all(own[-1] == plan.elements[k].size for k, own in strides.items()):
-        return Grid(shape, strides, rank - 2, rank - 1, 1, min(width, MAX_DIRECT_TILE))
-    else:
-        columns = min(width, room)
-    rows = min(height, room // columns) if crossing is not None or width < NARROW else 1
-    return Grid(shape, strides, rank - 2, rank - 1, rows, columns)
+        return room // columns, columns
+    dense = [k for k, size in sizes.items() if strides[k][-2:] == (width * size, size) and k not in plan.summed]
+    room = buffer_room(size for array, size in sizes.items() if array not in dense)
+    # Grouping rows then adds no copy to each tile: a row that repeats is laid out in its buffer just once.
+    is_free = all(array in dense or array in plan.summed or 0 in own[-2:] for array, own in strides.items())
+    if 2 * width <= room and (width < NARROW or is_free):
+        return room // width, width
+    is_direct = not plan.summed and _rows_are_contiguous(plan, strides)
+    return 1, min(width, MAX_DIRECT_TILE if is_direct else room)
 
 
-def accesses(plan: Plan, grid: Grid, given: Mapping[int, Access]) -> dict[int, Access]:
+def can_join_rows(plan: Plan, grid: Grid, *, longest: int) -> bool:
+    """Whether a kernel of `JoinedRows` can take every array where it lies."""
+    width = grid.shape[-1]
+    return width <= longest and width % WIDEST_STEP == 0 and _rows_are_contiguous(plan, grid.strides)
+
+
+def accesses(plan: Plan, grid: Grid, given: Mapping[int, Access], *, joins_rows: bool = False) -> dict[int, Access]:
     """Each array that is not `given` is used in place if its part of a tile is contiguous."""
 
     def access(array: int) -> Access:
         size, is_output = plan.elements[array].size, array >= plan.input_count
         row_stride, column_stride = grid.strides[array][-2:]
         whole_rows = row_stride == grid.columns * size == grid.shape[-1] * size
-        in_place = column_stride == size and (grid.rows == 1 or whole_rows)
+        in_place = column_stride == size and (grid.rows == 1 or whole_rows or joins_rows)
         return Access(size, is_output, 0 if in_place else movers.copier(size, column_stride, to_buffer=not is_output))
 
     return {array: given.get(array) or access(array) for array in plan.arrays}
@@ -53,7 +71,16 @@ def in_one_run(grid: Grid, array: int, access: Access) -> bool:
     return rows_adjoin and not access.mover
 
 
-def _crossing_axis(strides: Mapping[int, tuple[int, ...]]) -> int | None:
+def repeats(grid: Grid, strides: tuple[int, ...]) -> bool:
+    """Whether one tile after another reads the same row, and it is short enough to stay in the cache."""
+    return strides[-2] == 0 and grid.columns == grid.shape[-1]
+
+
+def _rows_are_contiguous(plan: Plan, strides: Strides) -> bool:
+    return all(own[-1] == plan.elements[array].size for array, own in strides.items())
+
+
+def _crossing_axis(strides: Strides) -> int | None:
     """The axis along which some array lies in memory, if a row takes just one element from each of its lines."""
     for own in strides.values():
         step, axis = min(((abs(step), axis) for axis, step in enumerate(own) if step), default=(0, 0))

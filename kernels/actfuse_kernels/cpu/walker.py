@@ -100,7 +100,7 @@ class Grid(NamedTuple):
 
 def buffer_room(sizes: Iterable[int]) -> int:
     """The most elements in a tile, if arrays with these element sizes all need a buffer."""
-    return min(MAX_BUFFERED_TILE, BUFFER_BYTES // sum(sizes) // 32 * 32)
+    return min(MAX_BUFFERED_TILE, BUFFER_BYTES // max(1, sum(sizes)) // 32 * 32)
 
 
 _buffers = stack_words((BUFFER_BYTES + MAX_ARGUMENTS * CACHE_LINE) // 8)

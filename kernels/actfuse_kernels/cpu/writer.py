@@ -6,7 +6,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from . import storage
-from .frame import Frame
+from .frame import Frame, JoinedRows
 from .lanes import BIT, I64, Lanes, call_intrinsic
 from .routine import AHEAD, STREAM
 
@@ -20,6 +20,8 @@ class Large(NamedTuple):
     """Inputs that the walker gathers from every second element. Their next tile is fetched during this one."""
     fetches_outputs: bool = False
     """Then nothing is streamed, and all arrays are fetched into the first-level cache."""
+    cached: tuple[int, ...] = ()
+    """Inputs that lie in a buffer or repeat for every row. What follows them in memory is of no use."""
 
 
 class Writer:
@@ -55,13 +57,14 @@ class Writer:
 
     def _prefetch(self, lanes: Lanes, index: ir.Value, large: Large) -> None:
         frame, builder = self._frame, self._frame.builder
+        level = 1 if large.fetches_outputs or isinstance(frame, JoinedRows) else 2
         for leaf, element in frame.arrays.items():
             if leaf.data in self._next_tiles:
-                first, stride = self._next_tiles[leaf.data], 2 * element.size
-            else:
-                first, stride = builder.add(frame.words[leaf.data], self._ahead), element.size
-            coming = builder.add(first, builder.mul(index, I64(stride)))
-            storage.prefetch(builder, coming, lanes.width * stride, level=1 if large.fetches_outputs else 2)
+                coming = builder.add(self._next_tiles[leaf.data], builder.mul(index, I64(2 * element.size)))
+                storage.prefetch(builder, coming, 2 * lanes.width * element.size, level=level)
+            elif leaf.data not in large.cached:
+                coming = frame.address_ahead(leaf.data, index, self._ahead)
+                storage.prefetch(builder, coming, lanes.width * element.size, level=level)
         for array in frame.outputs if large.fetches_outputs else ():
             coming = builder.add(frame.address(array, index), I64(PREFETCH_BYTES))
             storage.prefetch(builder, coming, lanes.width * frame.elements[array].size, level=1, to_write=True)
