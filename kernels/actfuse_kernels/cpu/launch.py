@@ -111,7 +111,7 @@ def prepare_tiles(
     stream, ahead = traffic_of(plan, fresh)
     every_second: tuple[int, ...] = ()
     if bytes_touched(plan) >= PREFETCH_TILES_FROM_BYTES:
-        if joins_rows:
+        if joins_rows or (plan.summed and grid.rows > 1):
             ahead = PREFETCH_BYTES
         elif grid.rows == 1:
             every_second = tuple(array for array, strides in inputs.items() if strides[-1] == 2 * arrays[array].size)

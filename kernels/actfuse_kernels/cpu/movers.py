@@ -4,14 +4,13 @@ A mover is `void(array, buffer, rows, columns, row_stride, column_stride)`, with
 """
 
 from llvmlite import ir
-from numba.core import types
 
 from . import storage
 from .lanes import BIT, I32, I64
 from .loops import count_up
 from .target import MachineCode, compiled_once, host
 
-SIGNATURE = types.void(*[types.int64] * 6)
+IR_SIGNATURE = ir.FunctionType(ir.VoidType(), [I64] * 6)
 
 
 def copier(size: int, column_stride: int, *, to_buffer: bool) -> int:
@@ -24,7 +23,7 @@ def copier(size: int, column_stride: int, *, to_buffer: bool) -> int:
 @compiled_once
 def _copier(size: int, step: int | None, to_buffer: bool) -> MachineCode:
     """With a known `step` between columns, in elements, most of a row moves as vectors."""
-    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [I64] * 6), "copy")
+    function = ir.Function(ir.Module(), IR_SIGNATURE, "copy")
     function.attributes.add("nounwind")
     array, buffer, rows, columns, row_stride, column_stride = function.args
     builder, word = ir.IRBuilder(function.append_basic_block()), ir.IntType(8 * size)

@@ -108,19 +108,28 @@ class Sum(Reducer):
         return self.builder.fadd(a, b)
 
     def add(self, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
-        if len(parts) == 1:
-            return super().add(parts, term)
-        builder, (before, error) = self.builder, parts
-        after = builder.fadd(before, term)
-        taken = builder.fsub(after, before)
-        lost = builder.fadd(builder.fsub(before, builder.fsub(after, taken)), builder.fsub(term, taken))
-        return [after, builder.fadd(error, lost)]
+        return add_to_sum(self.builder, parts, storage.resize(self.builder, term, parts[0].type))
 
     def total(self, parts: Sequence[ir.Value]) -> ir.Value:
-        if len(parts) == 1:
-            return parts[0]
-        value, error = parts  # the error is NaN once the value is infinite
-        return self.builder.select(self.builder.fcmp_ordered("ord", error, error), self.join(value, error), value)
+        return sum_of(self.builder, parts)
+
+
+def add_to_sum(builder: ir.IRBuilder, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
+    """`parts` are a running sum and, if it is compensated, what it has lost so far."""
+    before, *errors = parts
+    after = builder.fadd(before, term)
+    if not errors:
+        return [after]
+    taken = builder.fsub(after, before)
+    lost = builder.fadd(builder.fsub(before, builder.fsub(after, taken)), builder.fsub(term, taken))
+    return [after, builder.fadd(*errors, lost)]
+
+
+def sum_of(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
+    if len(parts) == 1:
+        return parts[0]
+    value, error = parts  # the error is NaN once the value is infinite
+    return builder.select(builder.fcmp_ordered("ord", error, error), builder.fadd(value, error), value)
 
 
 REDUCERS: dict[str, type[Reducer]] = {"row_max": Maximum, "row_sum": Sum}

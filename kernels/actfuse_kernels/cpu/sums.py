@@ -7,16 +7,15 @@ of parts that depends on its shape alone, each with totals of its own, so the th
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
-from ..graph import FLOAT32, FLOAT64, IDENTITY, Format, Program
+from ..graph import IDENTITY, Program
 from ..plan import Element, Layout, Plan, plan_loop
-from . import movers, tiles
+from . import tiles, totals
 from .entry import Argument, address
 from .launch import MIN_PIECE, Launch, launcher, prepare_map, prepare_tiles
-from .routine import HEADER, IN_CACHE, Words, address_of, callback, native, pointer, stack_words
+from .routine import IN_CACHE
 from .walker import Access
 
 MAX_TOTALS = 1 << 17
@@ -24,8 +23,6 @@ MAX_TOTALS = 1 << 17
 MAX_PARTS = 32
 
 _TOTAL = Element("float64")
-_LANES = 32
-_partial_sums = stack_words(_LANES)
 
 
 def prepare_sums(program: Program, plan: Plan) -> Launch:
@@ -44,7 +41,7 @@ def _total_count(plan: Plan, output: int) -> int:
 
 
 def _prepare_whole(program: Program, plan: Plan) -> Launch:
-    total_size = 8 if program.format is FLOAT32 else 16
+    total_size = totals.total_size(program.format)
     elements, strides = list(plan.elements), list(plan.strides)
     offsets, finishers, part_size = {}, {}, 0
     for output in plan.summed:
@@ -61,12 +58,15 @@ def _prepare_whole(program: Program, plan: Plan) -> Launch:
 
     summing = replace(plan, elements=tuple(elements), strides=tuple(strides))
     grid = tiles.cut(summing)
-    totals = part_size // total_size
-    parts = max(1, min(MAX_PARTS, MAX_TOTALS // totals, plan.size // max(MIN_PIECE, 16 * totals)))
+    count = part_size // total_size
+    parts = max(1, min(MAX_PARTS, MAX_TOTALS // count, plan.size // max(MIN_PIECE, 16 * count)))
     grain = -(-grid.tile_count // parts)
-    sink = Access(program.format.width // 8, True, _accumulator(program.format), part_size)
-    run = prepare_tiles(program, summing, grid, grain, dict.fromkeys(offsets, sink), fresh=True)
-    collapse = launcher(np.array([_collapser(program.format), totals, totals, *IN_CACHE, parts], np.int64), 0)
+    adders = {output: totals.accumulator(program.format, along_rows=not strides[output][-1]) for output in offsets}
+    sinks = {k: Access(program.format.width // 8, True, adder.address, part_size) for k, adder in adders.items()}
+    run = prepare_tiles(program, summing, grid, grain, sinks, fresh=True)
+    collapse = launcher(
+        np.array([totals.collapser(program.format).address, count, count, *IN_CACHE, parts], np.int64), 0
+    )
 
     def launch(arguments: tuple[Argument, ...]) -> None:
         workspace = np.zeros(parts * part_size // 8)
@@ -118,67 +118,3 @@ def _prepare_apart(program: Program, plan: Plan) -> Launch:
             run((*(arguments[slot] for slot in slots), *arguments[len(plan.elements) :]))
 
     return launch
-
-
-@native
-def _add_compensated(total: Words, term: float) -> None:
-    """Add to total[0], and keep what that loses in total[1]."""
-    before = total[0]
-    total[0] = after = before + term
-    taken = after - before
-    total[1] += (before - (after - taken)) + (term - taken)
-
-
-@cache
-def _accumulator(format: Format) -> int:
-    """A mover that adds the buffer's terms to the totals."""
-    compensated = format is FLOAT64
-    term_type, term_size = np.dtype(format.name).type, format.width // 8
-
-    def accumulate(totals: int, buffer: int, rows: int, columns: int, row_stride: int, column_stride: int) -> None:
-        for row in range(rows):
-            start, terms = totals + row * row_stride, pointer(buffer + row * columns * term_size, term_type)
-            total, done = pointer(start, np.float64), 0
-            if compensated:
-                for column in range(columns):
-                    _add_compensated(pointer(start + column * column_stride, np.float64), terms[column])
-            elif column_stride == 8:
-                for column in range(columns):
-                    total[column] += terms[column]
-            else:
-                if column_stride == 0 and columns >= 2 * _LANES:  # separate sums, so that they make a vector
-                    partial = pointer(address_of(_partial_sums()), np.float64)
-                    for lane in range(_LANES):
-                        partial[lane] = 0
-                    while done + _LANES <= columns:
-                        for lane in range(_LANES):
-                            partial[lane] += terms[done + lane]
-                        done += _LANES
-                    for lane in range(_LANES):
-                        total[0] += partial[lane]
-                for column in range(done, columns):
-                    pointer(start + column * column_stride, np.float64)[0] += terms[column]
-
-    return callback(accumulate, movers.SIGNATURE)
-
-
-@cache
-def _collapser(format: Format) -> int:
-    """A routine that leaves the sum over all parts in the first part."""
-    compensated = format is FLOAT64
-
-    def collapse(table: Words, arguments: Words, start: int, stop: int) -> None:
-        values = pointer(arguments[0], np.float64)
-        for part in range(1, table[HEADER]):
-            for index in range(stop):
-                if compensated:
-                    _add_compensated(pointer(arguments[0] + 16 * index, np.float64), values[2 * (part * stop + index)])
-                    values[2 * index + 1] += values[2 * (part * stop + index) + 1]
-                else:
-                    values[index] += values[part * stop + index]
-        if compensated:
-            for index in range(stop):
-                if math.isfinite(values[2 * index + 1]):  # it is NaN once the total is infinite
-                    values[2 * index] += values[2 * index + 1]
-
-    return callback(collapse)
