@@ -80,9 +80,9 @@ def test_long_rows_and_many_rows_are_within_the_bound(backend, name, shape, axis
 @each_function
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_short_rows_of_every_length_are_within_the_bound(name, dtype):
-    whole = normal((301, 17), dtype)
+    whole = normal((301, 41), dtype)
     whole[::50] += 100
-    for x in (whole[:, :length] for length in range(1, 18)):
+    for x in (whole[:, :length] for length in range(1, 42)):
         for kept in (None, normal(x.shape, seed=5) > -1):
             assert largest_error(name, getattr(af, name)(x, where=kept), x, where=kept) <= BOUNDS[dtype]
 

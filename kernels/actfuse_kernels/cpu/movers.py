@@ -6,44 +6,110 @@ A mover is `void(array, buffer, rows, columns, row_stride, column_stride)`, with
 from llvmlite import ir
 
 from . import storage
-from .lanes import BIT, I32, I64
+from .lanes import BIT, I32, I64, call_intrinsic
 from .loops import count_up
 from .target import MachineCode, compiled_once, host
+from .walker import Grid
 
 IR_SIGNATURE = ir.FunctionType(ir.VoidType(), [I64] * 6)
+MIN_SQUARE, MAX_SQUARE = 4, 16
+"""The sides of the squares that are transposed in registers. Smaller ones gain nothing."""
 
 
-def copier(size: int, column_stride: int, *, to_buffer: bool) -> int:
-    """A mover that copies elements of `size` bytes."""
+def copier(grid: Grid, array: int, size: int, *, to_buffer: bool) -> int:
+    """A mover that copies an array's elements of `size` bytes."""
+    row_stride, column_stride = (grid.strides[array][axis] for axis in (grid.row_axis, grid.column_axis))
     step, remainder = divmod(column_stride, size)
     vector_steps = (-1, 0, 1, 2) if to_buffer or not host().masked_stores_are_slow else (-1, 0, 1)
-    return _copier(size, step if step in vector_steps and not remainder else None, to_buffer).address
+    if step in vector_steps and not remainder:
+        return _copier(size, step, to_buffer).address
+    side = min(grid.rows, grid.columns, MAX_SQUARE, host().register_bits // (8 * size))
+    if row_stride == size and side >= MIN_SQUARE:
+        return _transposer(size, 1 << side.bit_length() - 1, to_buffer).address
+    return _copier(size, None, to_buffer).address
+
+
+class _Mover:
+    """One under construction."""
+
+    def __init__(self, size: int, to_buffer: bool) -> None:
+        self._function = ir.Function(ir.Module(), IR_SIGNATURE, "copy")
+        self._function.attributes.add("nounwind")
+        self._size, self._to_buffer = size, to_buffer
+        self.builder, self.word = ir.IRBuilder(self._function.append_basic_block()), ir.IntType(8 * size)
+        self.rows, self.columns = self._function.args[2:4]
+
+    def places(self, row: ir.Value, column: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """An element's address in the array, and in the buffer."""
+        builder, (array, buffer, _, columns, row_stride, column_stride) = self.builder, self._function.args
+        spread = builder.add(builder.add(array, builder.mul(row, row_stride)), builder.mul(column, column_stride))
+        return spread, builder.add(buffer, builder.mul(builder.add(builder.mul(row, columns), column), I64(self._size)))
+
+    def finish_row(self, row: ir.Value, first: ir.Value) -> None:
+        """Move the columns from `first` on, one by one."""
+        with count_up(self.builder, first, self.columns, 1) as column:
+            source, target = self.places(row, column)[:: 1 if self._to_buffer else -1]
+            storage.store(self.builder, storage.load_bits(self.builder, self.word, source), target)
+
+    def compiled(self) -> MachineCode:
+        self.builder.ret_void()
+        return MachineCode(self._function, host())
 
 
 @compiled_once
 def _copier(size: int, step: int | None, to_buffer: bool) -> MachineCode:
     """With a known `step` between columns, in elements, most of a row moves as vectors."""
-    function = ir.Function(ir.Module(), IR_SIGNATURE, "copy")
-    function.attributes.add("nounwind")
-    array, buffer, rows, columns, row_stride, column_stride = function.args
-    builder, word = ir.IRBuilder(function.append_basic_block()), ir.IntType(8 * size)
-    lanes = host().register_bits // word.width
+    mover, lanes = _Mover(size, to_buffer), host().register_bits // (8 * size)
+    builder, kind = mover.builder, ir.VectorType(mover.word, lanes)
     # With gaps, the last vector would reach past the last element.
-    in_vectors = I64(0) if step is None else builder.and_(builder.sub(columns, I64(int(step == 2))), I64(-lanes))
-
-    def places(row: ir.Value, column: ir.Value) -> tuple[ir.Value, ir.Value]:
-        spread = builder.add(builder.add(array, builder.mul(row, row_stride)), builder.mul(column, column_stride))
-        return spread, builder.add(buffer, builder.mul(builder.add(builder.mul(row, columns), column), I64(size)))
-
-    with count_up(builder, I64(0), rows, 1) as row:
+    in_vectors = I64(0) if step is None else builder.and_(builder.sub(mover.columns, I64(int(step == 2))), I64(-lanes))
+    with count_up(builder, I64(0), mover.rows, 1) as row:
         if step is not None:
             with count_up(builder, I64(0), in_vectors, lanes) as column:
-                (_gather if to_buffer else _spread)(builder, *places(row, column), ir.VectorType(word, lanes), step)
-        with count_up(builder, in_vectors, columns, 1) as column:
-            source, target = places(row, column)[:: 1 if to_buffer else -1]
-            storage.store(builder, storage.load_bits(builder, word, source), target)
-    builder.ret_void()
-    return MachineCode(function, host())
+                (_gather if to_buffer else _spread)(builder, *mover.places(row, column), kind, step)
+        mover.finish_row(row, in_vectors)
+    return mover.compiled()
+
+
+@compiled_once
+def _transposer(size: int, side: int, to_buffer: bool) -> MachineCode:
+    """For an array whose columns are contiguous. The tile moves in squares, and the last overlap those before."""
+    mover = _Mover(size, to_buffer)
+    builder, kind = mover.builder, ir.VectorType(mover.word, side)
+
+    def at_most(place: ir.Value, last: ir.Value) -> ir.Value:
+        return call_intrinsic(builder, "smin.i64", I64, place, last)
+
+    def move_square(row: ir.Value, column: ir.Value) -> None:
+        in_array = [mover.places(row, builder.add(column, I64(k)))[0] for k in range(side)]
+        in_buffer = [mover.places(builder.add(row, I64(k)), column)[1] for k in range(side)]
+        sources, targets = (in_array, in_buffer) if to_buffer else (in_buffer, in_array)
+        square = _transposed(builder, [storage.load_bits(builder, kind, source) for source in sources])
+        for vector, target in zip(square, targets, strict=True):
+            storage.store(builder, vector, target)
+
+    last_row, last_column = (builder.sub(count, I64(side)) for count in (mover.rows, mover.columns))
+    with builder.if_else(builder.icmp_signed("<", at_most(last_row, last_column), I64(0))) as (too_small, roomy):
+        with too_small, count_up(builder, I64(0), mover.rows, 1) as row:
+            mover.finish_row(row, I64(0))
+        with (
+            roomy,
+            count_up(builder, I64(0), mover.columns, side) as column,
+            count_up(builder, I64(0), mover.rows, side) as row,
+        ):
+            move_square(at_most(row, last_row), at_most(column, last_column))
+    return mover.compiled()
+
+
+def _transposed(builder: ir.IRBuilder, square: list[ir.Value]) -> list[ir.Value]:
+    """Each round zips the first half of the vectors with the second, which rotates the bits of a lane's place."""
+    side = len(square)
+    zipped = [lane + half * side for lane in range(side) for half in (0, 1)]
+    halves = [ir.VectorType(I32, side)(zipped[first : first + side]) for first in (0, side)]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(square[: side // 2], square[side // 2 :], strict=True)
+        square = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+    return square
 
 
 def _window(builder: ir.IRBuilder, first: ir.Value, kind: ir.VectorType, step: int) -> tuple[ir.Value, list[int]]:

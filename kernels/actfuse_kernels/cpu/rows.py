@@ -38,15 +38,15 @@ from .routine import (
     stack_words,
 )
 from .stage import Walk, build_stage
-from .target import compiled_once
+from .target import compiled_once, host
 from .walker import ARGUMENT_COUNT, MAX_DIRECT_TILE, Access, Grid, buffer_room
 from .writer import PREFETCH_BYTES
 
 BLOCK_ELEMENTS = 4096
 ACROSS_FROM = 8
 """With fewer rows side by side than this, it is quicker to gather each row."""
-SHORT_ROW, SHORT_ROW_BYTES = 12, 56
-"""Rows within both limits fill so little of a register that it is quicker to gather them side by side."""
+SHORT_ROW, SHORT_ROW_WITH_TWO_SUMS = 2, 2.5
+"""Rows that fill fewer registers than this are quicker to gather side by side than to reduce one by one."""
 ACROSS_DEPTH = 16
 """How far a tile reaches along rows that lie side by side."""
 NARROW_BLOCK, NARROW_UP_TO = 256, 2048
@@ -75,7 +75,8 @@ def prepare_rows(program: Program, plan: RowPlan, *, fresh: bool) -> Launch:
 
 def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Launch:
     is_large = traffic_of(plan, fresh).ahead > 0
-    grid, across = _cut(plan, threads, is_large=is_large)
+    cut = partial(_cut, plan, is_large=is_large, is_short=_is_short(program, plan))
+    grid, across = cut(threads)
     output = plan.input_count
     # The output can hold a value between stages, if that loses no bits, and overwrites no input that is still needed.
     carrying = plan.elements[output] == Element(program.format.name) and _in_place(plan, grid, output)
@@ -84,7 +85,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         carrying, passes = False, stages(program)
     if across and not is_large and carries(passes):
         strips = max(1, plan.row_count * plan.elements[output].size // MIN_STRIP_BYTES)
-        grid, _ = _cut(plan, min(threads, strips), is_large=False)
+        grid, _ = cut(min(threads, strips))
 
     # Where the next tile is not the one below, the prefetching runs along the columns.
     sideways = grid.counts[grid.row_axis] == 1 if across else grid.counts[grid.column_axis] > 1
@@ -111,23 +112,29 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
     return launcher(_join(program.format, plan, grid, passes, tables), plan.size)
 
 
-def _cut(plan: RowPlan, threads: int, *, is_large: bool) -> tuple[Grid, bool]:
+def _is_short(program: Program, plan: RowPlan) -> bool:
+    sums = max(sum(node.op == "row_sum" for node in stage.reductions) for stage in stages(program))
+    registers = plan.shape[-1] * program.format.width / host().register_bits
+    return registers < (SHORT_ROW_WITH_TWO_SUMS if sums > 1 else SHORT_ROW)
+
+
+def _cut(plan: RowPlan, threads: int, *, is_large: bool, is_short: bool) -> tuple[Grid, bool]:
     """The tiles, and whether the lanes run across the rows."""
     kept, along = plan.row_start - 1, len(plan.shape) - 1
     strides = {array: plan.strides[array] for array in plan.arrays}
     x = strides.get(plan.leader, (0,) * len(plan.shape))
-    is_short = plan.shape[along] <= min(SHORT_ROW, SHORT_ROW_BYTES // plan.elements[plan.input_count].size)
     across = plan.shape[kept] >= ACROSS_FROM and (0 < abs(x[kept]) < abs(x[along]) or is_short)
     inner = kept if across else along
     buffered = [plan.elements[k].size for k, own in strides.items() if own[inner] != plan.elements[k].size]
     room = buffer_room(buffered) if buffered else MAX_DIRECT_TILE
     if across:
+        depth = max(ACROSS_DEPTH, plan.shape[along]) if is_short else ACROSS_DEPTH
         # As wide as gives each thread a block, since memory is read fastest in long runs.
-        widest = min(MAX_BLOCK, room // ACROSS_DEPTH) if buffered else MAX_BLOCK
+        widest = min(MAX_BLOCK, room // depth & -movers.MAX_SQUARE) if buffered else MAX_BLOCK
         if is_large and plan.size // plan.row_count <= NARROW_UP_TO:
             widest = min(widest, NARROW_BLOCK)
         columns = min(plan.shape[kept], widest, -(-plan.row_count // threads // WIDEST_STEP) * WIDEST_STEP)
-        return Grid(plan.shape, strides, along, kept, min(plan.shape[along], ACROSS_DEPTH), columns), True
+        return Grid(plan.shape, strides, along, kept, min(plan.shape[along], depth), columns), True
     columns = min(plan.shape[along], room)
     rows = min(plan.shape[kept], MAX_BLOCK, max(1, min(room, BLOCK_ELEMENTS) // columns))
     return Grid(plan.shape, strides, kept, along, rows, columns), False
@@ -145,7 +152,7 @@ def _access(plan: RowPlan, grid: Grid, array: int) -> Access:
     size, is_output = plan.elements[array].size, array >= plan.input_count
     if _in_place(plan, grid, array) or grid.shape[grid.column_axis] == 1:
         return Access(size, is_output, 0)
-    return Access(size, is_output, movers.copier(size, grid.strides[array][grid.column_axis], to_buffer=not is_output))
+    return Access(size, is_output, movers.copier(grid, array, size, to_buffer=not is_output))
 
 
 def _reads_floats_after_saving(passes: tuple[Stage, ...], plan: RowPlan) -> bool:

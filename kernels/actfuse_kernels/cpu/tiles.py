@@ -60,7 +60,7 @@ def accesses(plan: Plan, grid: Grid, given: Mapping[int, Access], *, joins_rows:
         row_stride, column_stride = grid.strides[array][-2:]
         whole_rows = row_stride == grid.columns * size == grid.shape[-1] * size
         in_place = column_stride == size and (grid.rows == 1 or whole_rows or joins_rows)
-        return Access(size, is_output, 0 if in_place else movers.copier(size, column_stride, to_buffer=not is_output))
+        return Access(size, is_output, 0 if in_place else movers.copier(grid, array, size, to_buffer=not is_output))
 
     return {array: given.get(array) or access(array) for array in plan.arrays}
 

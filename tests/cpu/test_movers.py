@@ -1,0 +1,49 @@
+"""An array that lies across the others is transposed in squares, of which the last overlap."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import actfuse as af
+from tests.cpu.support import between_unreadable_pages
+from tests.support import DTYPES, assert_same_bits, normal, run_python
+
+LENGTHS = [3, 4, 7, 8, 15, 16, 17, 33, 64, 65, 131]
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, "int8", "bool", ">f4"])
+def test_a_crossing_input_gives_the_contiguous_bits(dtype):
+    whole = normal((140, 150), dtype, scale=30) if dtype != "bool" else normal((140, 150)) > 0
+    for height, width in itertools.product(LENGTHS, repeat=2):
+        gate = normal((height, width), "float16")
+        for up in (whole[:width, 1 : height + 1].T, whole[width:0:-1, :height].T):
+            assert_same_bits(af.reglu(gate, up), af.reglu(gate, up.copy(order="C")))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_crossing_output_is_written_and_nothing_beside_it(dtype):
+    for height, width in itertools.product(LENGTHS, repeat=2):
+        dy, gate, up = (normal((height, width), dtype, seed) for seed in range(3))
+        memory = np.full((width + 2, height + 40), 7, dtype)
+        af.swiglu.backward(dy, gate, up, out=(np.empty_like(dy), memory[1:-1, 20:-20].T))
+        expected = af.swiglu.backward(dy, gate, up)[1].T
+        assert_same_bits(memory, np.pad(expected, ((1, 1), (20, 20)), constant_values=7))
+
+
+def test_nothing_is_read_past_either_end():
+    inside = between_unreadable_pages()
+    for height, width in itertools.product([17, 33, 63], [5, 17, 63]):
+        for x in (inside[: height * width], inside[-height * width :]):
+            x = x.reshape(width, height)
+            assert_same_bits(af.relu(x.T, out=np.empty((height, width), "float32")), np.maximum(x.T, 0))
+            assert_same_bits(af.softmax(x), af.softmax(x.copy()))
+
+
+def test_a_build_with_narrow_registers_transposes_alike():
+    script = """
+        import numpy as np, actfuse as af
+        arrays = [np.arange(37 * 45, dtype=dtype).reshape(37, 45).T for dtype in "efd"]
+        print(all(np.array_equal(af.relu(x, out=np.empty(x.shape, x.dtype)), x) for x in arrays))
+    """
+    assert run_python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "True"
