@@ -130,6 +130,19 @@ def layout(name: str, shape: Shape, view: Callable[[Array], Array] = np.asarray,
     return Case({ACTFUSE: _ours(name, x, **keywords), BASELINE: _ours(name, aligned(x))})
 
 
+def crossing(name: str, shape: Shape) -> Case:
+    x, out = normal(shape).T, aligned(np.zeros(shape[::-1], np.float32))
+    return Case({ACTFUSE: _ours(name, x, out=out), BASELINE: _ours(name, aligned(x), out=out)})
+
+
+def summed(name: str, shape: Shape, bias_shape: Shape) -> Case:
+    entry, x, dy = ACTIVATIONS[name], normal(shape), normal(shape, seed=1)
+    backward = partial(entry.function.backward, dy, x, **entry.options)
+    return Case(
+        {ACTFUSE: Contestant(partial(backward, bias=normal(bias_shape, seed=2))), BASELINE: Contestant(backward)}
+    )
+
+
 def odd_values(name: str, size: int, factor: float) -> Case:
     x = normal(size)
     return Case({ACTFUSE: _ours(name, aligned(x.astype(np.float64) * factor)), BASELINE: _ours(name, x)})

@@ -180,6 +180,11 @@ SUITES = {
             "left half": partial(cases.layout, shape=(512, 4096), view=lambda x: x[:, :2048]),
             "every second": partial(cases.layout, shape=2**21, view=lambda x: x[::2]),
             "narrow with bias": partial(cases.layout, shape=(2**18, 3), bias=True),
+            "short rows with gaps": partial(cases.layout, shape=(8192, 256), view=lambda x: x[:, :128]),
+            "768 with bias": partial(cases.layout, shape=(1365, 768), bias=True),
+            "crossing": partial(cases.crossing, shape=(1024, 1024)),
+            "backward, bias by column": partial(cases.summed, shape=(1365, 768), bias_shape=(768,)),
+            "backward, bias by row": partial(cases.summed, shape=(1365, 768), bias_shape=(1365, 1)),
         },
         [
             Target("Transposed, and the left half", cost, at_most=1.3, covers=_only("transposed", "left half")),
@@ -187,7 +192,9 @@ SUITES = {
             Target("Narrow rows with a bias", cost, at_most=3, covers=_only("narrow with bias")),
         ],
         "2^20 elements: a square transposed, the left half of 4,096-wide rows, and every second element. The "
-        "narrow rows are (2^18, 3). Each is held against as many contiguous elements with no bias.",
+        "narrow rows are (2^18, 3), and the short ones are the left half of 256. Crossing is the transposed square "
+        "with a C-ordered `out=`. The backward passes also sum the bias's gradient, over 768-wide rows. Each is held "
+        "against the same pass on as many contiguous elements with no bias.",
         {"÷ contiguous": cost},
         baseline="contiguous",
     ),
@@ -251,7 +258,7 @@ SUITES = {
         {
             f"{shape}, axis {axis}": partial(cases.rows, shape=shape, axis=axis)
             for axis in (1, 0)
-            for shape in ((4096, 128), (2048, 2048), (8, 128256), *[(65536, 3)] * axis)
+            for shape in ((4096, 128), (2048, 2048), (8, 128256), *[(65536, 3), (16384, 16)] * axis)
         },
         [
             Target("Speed-up over the fastest peer", speed_up, at_least=1),

@@ -40,7 +40,9 @@ def known(case: int, dtype: type) -> tuple[NDArray, NDArray]:
 
 def random_shape(rng: Generator) -> tuple[int, ...]:
     rank, size = rng.integers(1, 4), 2 ** rng.uniform(0, 18)
-    return tuple(max(1, int(size**share)) for share in rng.dirichlet(np.ones(rank)))
+    step = int(rng.choice([1, 1, 64]))  # rows of whole vector steps take a loop of their own
+    *outer, width = (max(1, int((size / step) ** share)) for share in rng.dirichlet(np.ones(rank)))
+    return (*outer, width * step)
 
 
 def scattered(rng: Generator, values: NDArray) -> NDArray:
