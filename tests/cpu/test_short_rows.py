@@ -1,6 +1,7 @@
 """Short rows share a tile, joined in one loop or grouped through buffers. Neither changes a bit."""
 
 import mmap
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import actfuse as af
 from actfuse_kernels.cpu import launch, tiles
 from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import Target
+from actfuse_kernels.graph import FLOAT32
 from actfuse_kernels.plan import Element, Layout, plan_loop
 from tests.cpu.support import between_unreadable_pages
 from tests.support import DTYPES, assert_same_bits, mixed_values, normal
@@ -33,15 +35,28 @@ def swiglu():
     return af.fuse(lambda gate, up: af.silu(gate) * up)
 
 
-def grid_of(*inputs):
+def plan_of(*inputs):
     output, *layouts = (Layout(Element(x.dtype.name), x.shape, x.strides) for x in (inputs[0].copy(), *inputs))
-    return tiles.cut(plan_loop(output.shape, layouts, [output]))
+    return plan_loop(output.shape, layouts, [output])
+
+
+def grid_of(*inputs):
+    return tiles.cut(plan_of(*inputs))
 
 
 @pytest.mark.parametrize(("width", "joined"), [(64, True), (192, True), (96, False), (4096, False)])
 def test_only_short_rows_of_whole_steps_are_joined(joins, swiglu, width, joined):
     swiglu(*af.split_gate(normal((5, 2 * width)), layout="gate_first"))
     assert joins == [joined]
+
+
+@pytest.mark.parametrize(("features", "joined"), [("+avx2,+fma", False), ("+avx2,+fma,+avx512f", True)])
+def test_with_avx2_rows_with_a_bias_are_grouped_and_rows_with_gaps_are_joined(monkeypatch, features, joined):
+    monkeypatch.setattr(launch, "host", lambda: Target("x86_64-unknown-linux-gnu", "znver5", features))
+    x, program = normal((50, 256)), SimpleNamespace(format=FLOAT32)
+    for inputs, expected in [((x, x[0]), joined), ((x[:, :128], x[0, :128]), True)]:
+        plan = plan_of(*inputs)
+        assert launch._gains_by_joining_rows(program, plan, tiles.cut(plan)) == expected
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

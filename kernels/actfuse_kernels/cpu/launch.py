@@ -76,12 +76,21 @@ def prepare_map(program: Program, plan: Plan, *, fresh: bool) -> Launch:
     if plan.contiguous:
         return _prepare_contiguous(program, plan, fresh=fresh)
     grid = tiles.cut(plan)
-    joins_rows = tiles.can_join_rows(plan, grid, longest=pipeline.shortest_run(host(), program.format))
+    joins_rows = _gains_by_joining_rows(program, plan, grid)
     if joins_rows:
         height, width = grid.shape[-2:]
         grid = grid._replace(rows=min(height, piece_size(plan.size) // width), columns=width)
     grain = max(1, piece_size(plan.size) * grid.tile_count // plan.size)
     return prepare_tiles(program, plan, grid, grain, {}, fresh=fresh, joins_rows=joins_rows)
+
+
+def _gains_by_joining_rows(program: Program, plan: Plan, grid: Grid) -> bool:
+    """Joined rows forgo the pipeline, which grouped ones keep. With AVX2, that costs more than a buffer does."""
+    target = host()
+    needs_pipeline = pipeline.suits(target) and not target.has("avx512f")
+    if needs_pipeline and grid.rows > 1 and tiles.groups_for_free(plan, grid.strides, grid.shape[-1]):
+        return False
+    return tiles.can_join_rows(plan, grid, longest=pipeline.shortest_run(target, program.format))
 
 
 def _gains_by_fetching_outputs(plan: Plan) -> bool:

@@ -36,14 +36,18 @@ def _tile(plan: Plan, strides: Strides, height: int, width: int, *, crosses: boo
         room = buffer_room(sizes.values())
         columns = min(width, room, max(NARROW // 2, room // height))
         return room // columns, columns
-    dense = [k for k, size in sizes.items() if strides[k][-2:] == (width * size, size) and k not in plan.summed]
+    dense = _dense(plan, strides, width)
     room = buffer_room(size for array, size in sizes.items() if array not in dense)
-    # Grouping rows then adds no copy to each tile: a row that repeats is laid out in its buffer just once.
-    is_free = all(array in dense or array in plan.summed or 0 in own[-2:] for array, own in strides.items())
-    if 2 * width <= room and (width < NARROW or is_free):
+    if 2 * width <= room and (width < NARROW or groups_for_free(plan, strides, width)):
         return room // width, width
     is_direct = not plan.summed and _rows_are_contiguous(plan, strides)
     return 1, min(width, MAX_DIRECT_TILE if is_direct else room)
+
+
+def groups_for_free(plan: Plan, strides: Strides, width: int) -> bool:
+    """Whether grouping rows adds no copy to each tile: a row that repeats is laid out in its buffer just once."""
+    dense = _dense(plan, strides, width)
+    return all(array in dense or array in plan.summed or 0 in own[-2:] for array, own in strides.items())
 
 
 def can_join_rows(plan: Plan, grid: Grid, *, longest: int) -> bool:
@@ -74,6 +78,11 @@ def in_one_run(grid: Grid, array: int, access: Access) -> bool:
 def repeats(grid: Grid, strides: tuple[int, ...]) -> bool:
     """Whether one tile after another reads the same row, and it is short enough to stay in the cache."""
     return strides[-2] == 0 and grid.columns == grid.shape[-1]
+
+
+def _dense(plan: Plan, strides: Strides, width: int) -> list[int]:
+    sizes = {array: plan.elements[array].size for array in strides if array not in plan.summed}
+    return [array for array, size in sizes.items() if strides[array][-2:] == (width * size, size)]
 
 
 def _rows_are_contiguous(plan: Plan, strides: Strides) -> bool:
