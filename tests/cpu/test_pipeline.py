@@ -17,7 +17,7 @@ from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
 from actfuse_kernels.graph import FLOAT32, FLOAT64, Operation, rarely
 from actfuse_kernels.plan import SCALAR, Element
-from tests.cpu.support import ARM, AVX2, SKYLAKE, between_unreadable_pages, host_and_avx2
+from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2
 from tests.support import DTYPES, assert_same_bits, normal, special_values
 
 SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "softplus"))
@@ -171,6 +171,6 @@ def test_zen5_hands_on_fewer_values_in_float32():
 def test_only_processors_that_gain_get_it():
     assert pipeline.suits(AVX2) and pipeline.suits(ZEN4) and pipeline.suits(SKYLAKE)
     assert pipeline.suits(ZEN5)
-    assert not pipeline.suits(dataclasses.replace(SKYLAKE, cpu="sapphirerapids"))
+    assert pipeline.suits(dataclasses.replace(SKYLAKE, cpu="emeraldrapids"), output_count=2)
     assert not pipeline.suits(SKYLAKE, output_count=2)
-    assert not pipeline.suits(ARM)
+    assert not pipeline.suits(ARM) and not pipeline.suits(GENERIC)

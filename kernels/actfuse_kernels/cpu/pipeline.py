@@ -37,13 +37,8 @@ Flight = Sequence[Sequence[ir.Value]]
 
 
 def suits(target: Target, output_count: int = 1) -> bool:
-    """AVX2 has too few registers for the plain loop to hide latency. With AVX-512, these are known to gain.
-
-    On Skylake, a program with several outputs, such as swiglu's backward, runs faster in the plain loop.
-    """
-    if target.has("avx512f"):
-        return target.cpu == "znver4" or target.is_zen5 or (target.is_skylake and output_count == 1)
-    return target.has("avx2") and target.has("fma")
+    """Every x86 core that has been timed gains, unless it is Skylake and the program has several outputs."""
+    return target.has("avx2") and target.has("fma") and not (target.is_skylake and output_count > 1)
 
 
 def shortest_run(target: Target, format: Format) -> int:
