@@ -186,3 +186,12 @@ def test_results_stay_in_range(name, drawn):
 def test_symmetry_is_exact(name, order, sign, x):
     case = Case(ACTIVATIONS[name], order)
     np.testing.assert_array_equal(case.run(-x), sign * case.run(x))
+
+
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_thirds_without_the_divider_are_correctly_rounded(dtype):
+    x = mixed_values(1 << 16, dtype)
+    with np.errstate(all="ignore"):
+        assert_same_bits(ACTIVATIONS["hard_sigmoid"].function(x), np.clip((x / 2 + 1.5) / 3, 0, 1))
+    inner = x[abs(x) < 3]
+    assert_same_bits(ACTIVATIONS["hard_swish"].function.derivative(inner), (inner + 1.5) / 3)

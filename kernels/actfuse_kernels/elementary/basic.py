@@ -37,8 +37,8 @@ def times_sign(magnitude: Value, x: Value) -> Value:
 
 
 def small_square(x: Value) -> Value:
-    """x², for a sum in which it is negligible when tiny. It never underflows, which processors are slow at."""
-    return fma(x, x, x.format.smallest_normal)
+    """x², for a sum in which it is negligible when tiny. Neither it nor a tenth of it underflows, which is slow."""
+    return fma(x, x, 16 * x.format.smallest_normal)
 
 
 def reciprocal(x: Value) -> Value:

@@ -52,10 +52,12 @@ class Exp(NamedTuple):
     def minus_one(self) -> Value:
         return fma(self.power, self.excess, self.power - 1)
 
-    def times(self, factor: Value, plus: Value | None = None) -> Value:
-        """factor·e^z, plus a smaller term."""
+    def times(self, factor: Value, plus_square_of: Value | None = None) -> Value:
+        """factor·e^z, plus a smaller term. That is never formed alone, where it could underflow."""
         scaled = factor * self.power
-        return fma(scaled, self.excess, scaled) if plus is None else scaled + fma(scaled, self.excess, plus)
+        if plus_square_of is None:
+            return fma(scaled, self.excess, scaled)
+        return scaled + fma(plus_square_of, plus_square_of, scaled * self.excess)
 
 
 class Reduction(NamedTuple):

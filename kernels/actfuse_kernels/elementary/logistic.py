@@ -66,7 +66,7 @@ def gated_slope(z: Exponent, stretch: Twofold) -> Value:
     """The derivative of x·σ(z(x)) for an odd z, where stretch = |x|·z′(x)."""
 
     def left(lead: Exp, e: Exp) -> Value:
-        numerator = lead.times((-stretch).plus_low(1 - stretch.high), plus=e.value * e.value)
+        numerator = lead.times((-stretch).plus_low(1 - stretch.high), plus_square_of=e.value)
         return numerator / _one_plus_squared(e)
 
     slope = vanishing(-abs(z), left)

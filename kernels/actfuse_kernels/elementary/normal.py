@@ -15,6 +15,8 @@ _TWICE_HALF_DECAY = {
     for name, terms in coefficients.EXPM1.items()
 }
 """2·e^(−t/2) = 2 − t + t²·P(t). Doubled, its linear term needs no multiplication."""
+_CLEARANCE = 0.6
+"""On Intel, a result that rounds to zero is still slow unless it lies some ten bits below the subnormals."""
 
 
 def half_square(x: Value) -> Product:
@@ -31,7 +33,7 @@ class NormalTail:
 
     def __init__(self, x: Value) -> None:
         format = x.format
-        self.a = at_most(abs(x), TAIL_END[format.name])
+        self.a = at_most(abs(x), TAIL_END[format.name] + _CLEARANCE)
         # This rate drifts from −1/2, to be quicker to reduce. `divisor` and `density` make up for that.
         self._exponent = replace(half_square(self.a), rate=GAUSSIAN_RATE[format.name])
         self._lift = 2 * format.width

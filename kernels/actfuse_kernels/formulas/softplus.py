@@ -1,7 +1,7 @@
 """Smooth rectifiers that approach max(x, 0) from above, and mish."""
 
 from ..elementary import logistic
-from ..elementary.basic import at_least, at_most, reciprocal
+from ..elementary.basic import at_least, at_most, reciprocal, small_square
 from ..elementary.exponential import Exp, negligible, normal_reach, vanishing
 from ..elementary.logarithm import log1p_small
 from ..elementary.logistic import bell
@@ -63,11 +63,12 @@ def mish(x: Value) -> Value:
     unscaled, error = quick_two_sum(exp.base, exp.r + exp.r)
     top, twice_base = exp.scaled(unscaled), exp.base + exp.base
     # Just above a multiple of ln 2 all roundings peak together. float64 has enough inputs there, so it undoes top's.
-    rest = fma(error * exp.scaled(x.like(1)), twice_base, top * top) if x.format is FLOAT64 else top * top
+    square = small_square(top)
+    rest = fma(error * exp.scaled(x.like(1)), twice_base, square) if x.format is FLOAT64 else square
     numerator = fma(top, twice_base, rest)
     first, second = exp.halves()
     tail = Tail(unscaled * first, exp.base, second)
-    reach = normal_reach(x.format) // 2  # beyond it top² would underflow, which is slow
+    reach = normal_reach(x.format) // 2  # within it, what `small_square` adds is negligible
     return divide_with_tail(numerator, fma(twice_base, exp.base, numerator), tail, z, reach, factor=x)
 
 
