@@ -29,7 +29,7 @@ machine, run `make bench`, or `python -m bench SUITE` for one section. The JSON'
   time over that of copying the input: the faster of NumPy's copy and PyTorch's threaded one.
 - In brackets is the largest error, in ULP, on up to 65,536 of the inputs. It is a sample, and no bound.
 - `~` marks a time whose middle half of rounds spread over more than a fifth of it.
-- A suite that is named for a processor runs only there, so its figures can come from older kernels.\
+- A suite is retimed only when its processor is at hand, so its figures can come from older kernels.\
 """
 
 
