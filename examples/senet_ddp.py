@@ -123,6 +123,9 @@ def run_rank(rank, folder):
     fully_shard(model, mesh=init_device_mesh("cpu", (RANKS,)))
     torch.save(outcome | {"sharded": count_parameters(model)}, folder / f"{rank}.pt")
     dist.destroy_process_group()
+    # The mesh keeps Gloo's threads alive, and one that frees a tensor while Python shuts down aborts the process.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def main():
