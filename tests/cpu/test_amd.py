@@ -10,13 +10,14 @@ from actfuse._catalogue import ACTIVATIONS, THE_NINE
 from actfuse_kernels.cpu import subnormals
 from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.formulas import gated
-from actfuse_kernels.graph import Operation, fma
+from actfuse_kernels.graph import FLOAT32, Operation, fma
 from tests.cpu.support import AVX2, between_unreadable_pages, compiled, host_and_avx2, span_for
 from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, mixed_values, normal
 
 ZEN3 = Target(AVX2.triple, "znver3", f"{AVX2.features},+sse4a")
 ZEN5 = Target(AVX2.triple, "znver5", f"{ZEN3.features},+avx512f")
 SILU = ACTIVATIONS["silu"].formula.plain
+QUOTIENT = Operation("quotient", ("x", "y"), (), lambda x, y: [fma(x / y, 1, -0.0)])
 STRETCH = subnormals.SAMPLE_EVERY
 
 
@@ -51,10 +52,27 @@ def test_a_subnormal_is_divided_exactly_by_any_power_of_two_and_its_neighbours(t
     sizes = np.r_[powers, np.nextafter(powers, 0), np.nextafter(powers, np.inf), np.array([0, np.inf, np.nan], dtype)]
     divisor = np.repeat(np.r_[sizes, -sizes], 128)  # whole registers of each
     x = normal(divisor.size, dtype, scale=0.1) * info.smallest_normal
-    operation, got = Operation("quotient", ("x", "y"), (), lambda x, y: [fma(x / y, 1, -0.0)]), np.empty_like(x)
-    compiled(operation, dtype, target, underflow_is_slow=True)(x, divisor, got)
+    got = np.empty_like(x)
+    compiled(QUOTIENT, dtype, target, underflow_is_slow=True)(x, divisor, got)
     with np.errstate(all="ignore"):
         assert_same_bits(got, x / divisor)
+
+
+@host_and_avx2
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_a_lifted_dividend_keeps_its_quotient(target, dtype):
+    x = with_subnormal_stretches(dtype)
+    divisor, got = np.random.default_rng(0).choice(mixed_values(x.size, dtype), x.size), np.empty_like(x)
+    divisor[::5] = np.finfo(dtype).max / np.arange(1, divisor[::5].size + 1)  # these overflow when they are lifted
+    compiled(QUOTIENT, dtype, target, underflow_is_slow=True)(x, divisor, got)
+    with np.errstate(all="ignore"):
+        assert_same_bits(got, x / divisor)
+
+
+@pytest.mark.parametrize(("name", "lifts"), [("gelu", True), ("mish", False), ("softplus", False)])
+def test_only_a_dividend_that_shrinks_with_the_input_is_lifted(name, lifts):
+    edge = span_for(ACTIVATIONS[name].formula.plain, "float32", ZEN3).module.globals["edge"]
+    assert (f"(i32 {FLOAT32.bits(2**23)})" in str(edge)) == lifts
 
 
 def test_zen5_takes_two_registers_of_subnormals_at_a_time():

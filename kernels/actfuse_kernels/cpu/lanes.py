@@ -172,7 +172,7 @@ class Lanes:
     def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.call("fma", a, b, self.constant(-0.0)) if self.multiplies_by_fma else self.builder.fmul(a, b)
 
-    def divide(self, a: ir.Value, b: ir.Value) -> ir.Value:
+    def divide(self, node: Value, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.fdiv(a, b)
 
 
@@ -193,7 +193,7 @@ _INSTRUCTIONS: dict[tuple[str, str], Instruction] = {
     **{(op, kind): _plain(f"{op}_") for op in ("and", "or") for kind in ("int", "bool")},
     **{(op, kind): _plain("select") for op in ("select", "rarely") for kind in ("float", "int")},
     ("mul", "float"): lambda lanes, node, args: lanes.multiply(*args),
-    ("div", "float"): lambda lanes, node, args: lanes.divide(*args),
+    ("div", "float"): lambda lanes, node, args: lanes.divide(node, *args),
     ("fma", "float"): _intrinsic("fma"),
     ("sqrt", "float"): _intrinsic("sqrt"),
     ("abs", "float"): _intrinsic("fabs"),

@@ -7,6 +7,7 @@ also given any stretch that begins with subnormals, or with numbers whose square
 from llvmlite import ir
 
 from ..graph import Value
+from ..graph.value import walk
 from . import storage
 from .frame import Frame
 from .lanes import Lanes
@@ -41,19 +42,36 @@ def lanes_for(frame: Frame) -> Lanes:
     return frame.lanes(min(2, frame.wide_registers) if frame.target.is_zen5 else 1, SubnormalLanes)
 
 
+def _shrinks_with_an_input(node: Value) -> bool:
+    """A guess. In a formula, what comes out of an fma is mostly far from zero."""
+    passing = ("abs", "neg", "add", "sub", "mul", "select", "rarely")
+    return any(source.op == "input" for source in walk([node], lambda step: step.args if step.op in passing else ()))
+
+
 class SubnormalLanes(Lanes):
     """Multiplies by fma. A subnormal is mostly divided by a power of two, and it does that by fma too."""
 
     multiplies_by_fma = True
 
-    def divide(self, a: ir.Value, b: ir.Value) -> ir.Value:
+    def divide(self, node: Value, a: ir.Value, b: ir.Value) -> ir.Value:
         builder = self.builder
         mirrored = builder.sub(self.integer(2 * self.format.bits(1)), builder.bitcast(b, self.ints))
         reciprocal = builder.bitcast(mirrored, self.floats)  # exact for a power of two
         is_inexact = builder.fcmp_unordered("!=", self.call("fma", b, reciprocal, self.constant(-1)), self.constant(0))
         with builder.if_else(self.any(is_inexact)) as (general, simple):
             with general:
-                quotient = super().divide(a, b), builder.block
+                operands = self._lifted(a, b) if _shrinks_with_an_input(node.args[0]) else (a, b)
+                quotient = super().divide(node, *operands), builder.block
             with simple:
                 product = self.multiply(a, reciprocal), builder.block
         return self.merge(quotient, product)
+
+    def _lifted(self, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Operands with the same quotient. Even if that is normal, a subnormal dividend is slow."""
+        builder, usual = self.builder, self.builder.block
+        is_tiny = builder.fcmp_ordered("<", self.call("fabs", a), self.constant(self.format.smallest_normal))
+        with builder.if_then(self.any(is_tiny)):
+            # If b overflows, the quotient is zero either way.
+            lift = builder.select(is_tiny, self.constant(2**self.format.fraction_bits), self.constant(1))
+            lifted_a, lifted_b = ((self.multiply(operand, lift), builder.block) for operand in (a, b))
+        return self.merge((a, usual), lifted_a), self.merge((b, usual), lifted_b)

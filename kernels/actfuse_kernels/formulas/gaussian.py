@@ -15,15 +15,14 @@ from ..graph import Value, fma, formula, where
 @formula(max_ulp=4)
 def gelu(x: Value) -> Value:
     """max(x, 0) − |x|·Φ(−|x|), in which nothing cancels."""
-    tail = NormalTail(x)
-    return tail.in_units(tail.a / tail.divisor, sign=-1, plus=at_least(x, 0))
+    return NormalTail(x).taken_from(at_least(x, 0))
 
 
 @gelu.derivative(max_ulp=3.25, roots=(-0.7517915246935645,))
 def gelu_slope(x: Value) -> Value:
     """Φ(x) + x·φ(x)."""
     tail = NormalTail(x)
-    left = tail.in_units(fma(-tail.a, tail.density, 1 / tail.divisor))
+    left = tail.in_units(fma(-tail.a, tail.density, tail.probability))
     return where(x < 0, left, 1 - left)
 
 
