@@ -9,7 +9,7 @@ from actfuse._accuracy import Case
 from actfuse._catalogue import ACTIVATIONS
 from tools import accuracy_page
 from tools.sweep import __main__ as command
-from tools.sweep import exhaustive, record, sampled
+from tools.sweep import ceiling, exhaustive, record, roundings, sampled
 
 RESULTS = record.load()
 LEAST_INPUTS = {"float16": 2**16, "bfloat16": 2**16, "float32": 2**32, "float64": 20_000}
@@ -34,6 +34,16 @@ def test_the_stored_errors_replay_and_keep_their_bounds(name):
         assert key.case.errors(x)[0] == pytest.approx(result.error, abs=1e-4), key
         assert result.error <= key.case.bound(key.dtype), key
         assert result.inputs >= LEAST_INPUTS[key.dtype], key
+
+
+@every_function
+def test_the_stored_ceilings_replay_and_lie_between_the_sample_and_the_bound(name):
+    for key in (key for key in keys_of(name) if key.dtype == "float64"):
+        result = RESULTS[key]
+        assert result.error - 0.005 <= result.ceiling <= key.case.bound(key.dtype), key
+        if roundings.IS_WIDE_ENOUGH:
+            (replayed,) = ceiling.at(key.case, np.array([float.fromhex(result.ceiling_x)]))
+            assert replayed == pytest.approx(result.ceiling, abs=0.01), key
 
 
 def test_the_accuracy_page_shows_the_stored_results():
@@ -122,6 +132,8 @@ def test_the_command_stores_resumes_and_redoes_only_what_changed(tmp_path, capsy
     assert "1 measured, 0 up to date" in run("--order", "0")[1]
     assert "2 measured, 1 up to date" in run()[1]
     edit(error=1.0)
+    assert run()[0] == 1
+    edit(error=0.0, ceiling=1.0)
     assert run()[0] == 1
     edit(fingerprint="another graph")
     status, output = run()

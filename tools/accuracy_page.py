@@ -33,10 +33,11 @@ def errors_table(results: dict[Key, Result], order: int) -> str:
         half, brain, single, double = (results[Key(name, order, dtype)] for dtype in record.DTYPES)
         bound = ACTIVATIONS[name].formula.orders[order].max_ulp
         where = f"{float.fromhex(single.x):.9g}" if single.error else ""
-        errors = ulp(single.error), where, ulp(double.error), ulp(half.error, 3), ulp(brain.error, 3)
+        ceiling = f"{double.ceiling:.2f}" if double.ceiling else "0"
+        errors = ulp(single.error), where, ulp(double.error), ceiling, ulp(half.error, 3), ulp(brain.error, 3)
         return [f"`{name}`", f"**{bound:g}**", *errors]
 
-    header = ["function", "bound", "float32", "at x", "float64", "float16", "bfloat16"]
+    header = ["function", "bound", "float32", "at x", "float64", "its ceiling", "float16", "bfloat16"]
     return table(header, map(row, ACTIVATIONS))
 
 
@@ -54,8 +55,9 @@ def results_section(results: dict[Key, Result]) -> str:
     counts = [results[key].inputs for key in record.KEYS if key.dtype == "float64"]
     parts = [
         "## Largest errors",
-        "The bound holds for float32 and float64. The other columns are the largest errors found, in ULP\n"
-        f"and rounded up. Each float64 figure rests on {min(counts):,} to {max(counts):,} inputs.\n"
+        "The bound holds for float32 and float64. Each dtype's column has the largest error found, in ULP\n"
+        f"and rounded up. A float64 figure rests on {min(counts):,} to {max(counts):,} inputs, so beside it is\n"
+        "the error to expect if all roundings peak together.\n"
         '`gelu_tanh` is `gelu(x, approximate="tanh")`.',
         *(f"### {ORDER_NAMES[order]}\n\n{errors_table(results, order)}" for order in ORDERS),
         "### Roots",

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from actfuse import _ulp, reference
 from actfuse._catalogue import Entry
 from actfuse._ulp import Array
+
+if TYPE_CHECKING:
+    from actfuse._exact import Exact
 
 SIXTEEN_BIT_BOUND = 0.51
 # What a parameter may add to the bound, while its magnitude is in the ordinary range.
@@ -65,6 +68,13 @@ class Case:
         function = getattr(reference, self.entry.function.__name__)
         return np.asarray(function(x, order=self.order, **self.entry.options, **self._rounded(dtype)))
 
+    def exact(self, x: NDArray[Any]) -> "Exact":
+        """The unrounded results that float64 is judged against."""
+        from actfuse import _exact  # mpmath is optional.
+
+        keywords: dict[str, Any] = {**self.entry.options, **self._rounded("float64")}
+        return _exact.evaluate(self.entry.function.__name__, x, order=self.order, **keywords)
+
     @np.errstate(all="ignore")
     def floor(self, x: NDArray[Any], dtype: str) -> Array:
         """For each input, the least magnitude at which the ULP is taken."""
@@ -81,11 +91,7 @@ class Case:
         dtype = got.dtype.name
         if dtype != "float64":
             return _ulp.against_float64(got, self.reference(x, dtype), self.floor(x, dtype))
-        from actfuse import _exact  # mpmath is optional.
-
-        keywords: dict[str, Any] = {**self.entry.options, **self._rounded(dtype)}
-        exact = _exact.evaluate(self.entry.function.__name__, x, order=self.order, **keywords)
-        return _ulp.against_exact(got, exact, self.floor(x, dtype))
+        return _ulp.against_exact(got, self.exact(x), self.floor(x, dtype))
 
     def errors(self, x: Any) -> Array:
         """The kernel's error in ULP at each element of the NumPy or CuPy array `x`."""

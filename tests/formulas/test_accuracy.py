@@ -73,6 +73,14 @@ def test_float64_mish_keeps_a_margin_where_all_its_roundings_peak():
     assert Case(ACTIVATIONS["mish"]).errors(x).max() <= 3.25
 
 
+@pytest.mark.parametrize(
+    ("name", "order", "x"), [("gelu_tanh", 2, 2.6540910152538566), ("softplus_inverse", 2, 0.35196346812635926)]
+)
+def test_float64_keeps_its_bound_on_inputs_too_rare_for_a_sample(name, order, x):
+    case = Case(ACTIVATIONS[name], order)
+    assert case.errors(np.array([x]))[0] <= case.bound("float64")
+
+
 @each_function
 @settings(max_examples=15)
 @given(x=arrays("float32", st.integers(1, 40)))

@@ -15,17 +15,16 @@ from tqdm import tqdm
 
 import actfuse
 from actfuse._catalogue import ACTIVATIONS
-from tools.sweep import exhaustive, record, sampled
+from tools.sweep import ceiling, exhaustive, record, sampled
 from tools.sweep.record import Key, Result
 
 
 def measure(key: Key) -> Result:
     if key.dtype == "float64":
+        peak = ceiling.float64(key.case)
         worst = sampled.float64(key.case)
-    elif key.dtype == "float32":
-        worst = exhaustive.float32(key.case)
-    else:
-        worst = exhaustive.sixteen_bit(key.case, key.dtype)
+        return Result(worst.error, worst.x.hex(), worst.inputs, key.fingerprint(), peak.error, peak.x.hex())
+    worst = exhaustive.float32(key.case) if key.dtype == "float32" else exhaustive.sixteen_bit(key.case, key.dtype)
     return Result(worst.error, worst.x.hex(), worst.inputs, key.fingerprint())
 
 
@@ -42,7 +41,7 @@ def measure_all(keys: Sequence[Key], jobs: int) -> Iterator[tuple[Key, Result]]:
 
 
 def exceeds(key: Key, result: Result) -> bool:
-    return result.error > key.case.bound(key.dtype)
+    return result.largest > key.case.bound(key.dtype)
 
 
 def describe(key: Key, result: Result) -> str:
@@ -50,6 +49,7 @@ def describe(key: Key, result: Result) -> str:
     return (
         f"{key.case!s:<18} {key.dtype:<8} {result.error:8.3f} ULP {verdict:>4} "
         f"{key.case.bound(key.dtype):<5g} at x = {float.fromhex(result.x)!r:<24} ({result.inputs:,} inputs)"
+        + ("" if result.ceiling is None else f", ceiling {result.ceiling:.2f}")
     )
 
 

@@ -57,6 +57,13 @@ class Result:
     x: str  # In hexadecimal, which is exact.
     inputs: int
     fingerprint: str
+    ceiling: float | None = None
+    """For float64, whose inputs are only sampled: the error if all roundings peak together, and where that is."""
+    ceiling_x: str | None = None
+
+    @property
+    def largest(self) -> float:
+        return max(self.error, self.ceiling or 0)
 
 
 def load(path: Path = PATH) -> dict[Key, Result]:
@@ -66,7 +73,8 @@ def load(path: Path = PATH) -> dict[Key, Result]:
 
 def store(results: dict[Key, Result], path: Path = PATH) -> None:
     """Write one result a line, in the catalogue's order. An interruption leaves the old file whole."""
-    rows = [json.dumps(key._asdict() | asdict(results[key])) for key in KEYS if key in results]
+    fields = (key._asdict() | asdict(results[key]) for key in KEYS if key in results)
+    rows = [json.dumps({name: value for name, value in row.items() if value is not None}) for row in fields]
     draft = path.with_suffix(".draft")
     draft.write_text("[\n" + ",\n".join(rows) + "\n]\n")
     os.replace(draft, path)

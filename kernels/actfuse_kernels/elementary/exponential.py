@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from ..graph import FLOAT32, Format, Value, fma, from_bits, rarely, to_bits, where
+from ..graph import FLOAT32, FLOAT64, Format, Value, fma, from_bits, rarely, to_bits, where
 from . import coefficients
 from .basic import at_least, horner
 from .constants import LN2
@@ -127,23 +127,30 @@ def remainder(z: Twofold, *, roughly: bool = False, lift: Value | int = 0) -> tu
     ln2_high, ln2_low = split(LN2, z.high)
     unit = 2.0**-29 if z.high.format is FLOAT32 else 1
     field, units = nearest_multiple(z.high, LN2, lift, unit)
-    r = z.plus_low(fma(units, -ln2_high / unit, z.high))  # the fma is exact: its terms cancel
-    if roughly:
-        return field, r
-    return field, r + units if z.high.format is FLOAT32 else fma(units, -ln2_low, r)
+    r = fma(units, -ln2_high / unit, z.high)  # exact: its terms cancel
+
+    def corrected(part: Value) -> Value:
+        return part if roughly else part + units if z.high.format is FLOAT32 else fma(units, -ln2_low, part)
+
+    return field, corrected(r) if z.low is None else r + corrected(z.low)  # r rounds once
 
 
 def product_remainder(z: Product, *, lift: Value | int = 0) -> tuple[Value, Value]:
     """The `field` of the power of two, and r/rate."""
     format, step = z.x.format, LN2 / z.rate
     field, n = nearest_multiple(z.rough, step, lift)
+    lost = fma(z.x, z.factor.high, -z.rough)
+
+    def plus_low(total: Value) -> Value:
+        return total if z.factor.low is None else fma(z.x, z.factor.low, total)
+
     if format.round(step) == step:
-        t = fma(n, -step, z.rough) + fma(z.x, z.factor.high, -z.rough)  # both terms are exact
-    else:
-        places = format.fraction_bits - format.bias.bit_length() - int(step).bit_length()
-        short = shortened(step, places)  # times n, it is exact
-        t = fma(n, short - step, fma(z.x, z.factor.high, n * -short))
-    return field, t if z.factor.low is None else fma(z.x, z.factor.low, t)
+        return field, fma(n, -step, z.rough) + plus_low(lost)  # the fma is exact
+    places = format.fraction_bits - format.bias.bit_length() - int(step).bit_length()
+    short = shortened(step, places)  # times n, it is exact
+    if format is FLOAT64:  # a step more, to round once: it has enough inputs for all roundings to peak together
+        return field, fma(n, -short, z.rough) + fma(n, short - step, plus_low(lost))
+    return field, plus_low(fma(n, short - step, fma(z.x, z.factor.high, n * -short)))
 
 
 def vanishing(z: Exponent, body: Callable[[Exp, Exp], Value]) -> Value:

@@ -47,6 +47,10 @@ def _one_plus_squared(e: Exp) -> Value:
     return fma(e.value, e.value + 2, 1)
 
 
+def _one_plus_cubed(e: Exp) -> Value:
+    return fma(e.value, fma(e.value, e.value + 3, 3), 1)
+
+
 def bell(z: Twofold, scale: Value) -> Value:
     """scale·σ′(z)."""
     return vanishing(-abs(z), lambda lead, e: lead.times(scale) / _one_plus_squared(e))
@@ -57,7 +61,7 @@ def bell_slope(z: Twofold, scale: Value, divisor: Value | None = None) -> Value:
 
     def body(lead: Exp, e: Exp) -> Value:
         lifted = lead.times(scale * e.minus_one)
-        return (lifted if divisor is None else lifted / divisor) / (_one_plus_squared(e) * e.plus_one)
+        return (lifted if divisor is None else lifted / divisor) / _one_plus_cubed(e)
 
     return times_sign(vanishing(-abs(z), body), z.high)
 
@@ -73,11 +77,11 @@ def gated_slope(z: Exponent, stretch: Twofold) -> Value:
     return where(z.below(0), slope, 1 - slope)
 
 
-def gated_curvature(z: Exponent, even: Value, odd: Value, scale: Value) -> Value:
-    """scale·σ′(z)·(even − odd·tanh|z/2|): the second derivative of x·σ(z(x))."""
+def gated_curvature(z: Exponent, x: Value, even: Value, odd: Value, scale: Value) -> Value:
+    """scale·σ′(z)·(even − odd·x·tanh(z/2)): the second derivative of x·σ(z(x))."""
 
     def body(lead: Exp, e: Exp) -> Value:
-        shape = fma(e.value, even + odd, even - odd) / (_one_plus_squared(e) * e.plus_one)
+        shape = fma(e.value, fma(abs(x), odd, even), fma(-abs(x), odd, even)) / _one_plus_cubed(e)
         return lead.times(shape) * scale
 
     return vanishing(-abs(z), body)

@@ -33,7 +33,7 @@ def _tail_fraction(a: Value) -> tuple[Value, Value]:
     p, q = (horner(a, fit, a * a) for fit in (coefficients.NORMAL_TAIL, coefficients.NORMAL_TAIL_DIVISOR))
     slope = TAIL_SLOPE[a.format.name]
     if a.format is FLOAT64:
-        return a.like(1), fma(a, slope - p / q, 1)
+        return a.like(1), fma(a, slope, fma(-a, p / q, 1))
     return q, fma(a, fma(q, slope, -p), q)
 
 

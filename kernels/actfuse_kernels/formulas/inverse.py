@@ -4,7 +4,7 @@ import math
 
 from ..elementary.basic import times_sign
 from ..elementary.constants import LN2
-from ..elementary.exponential import Exp, expm1_twofold, negligible, reduce, vanishing
+from ..elementary.exponential import Exp, expm1_twofold, negligible, normal_reach, reduce, vanishing
 from ..elementary.logarithm import log, log1p, log_one_minus_exp
 from ..elementary.twofold import Twofold, two_product
 from ..graph import Value, fma, formula, rarely, where
@@ -55,8 +55,11 @@ def _gap(e: Exp, x: Value) -> Value:
 
 
 def _pole_curvature(x: Value, beta: Value) -> Value:
-    """−β·e^−βx / (1 − e^−βx)², divided twice since the square could underflow."""
-    return vanishing(-two_product(x, beta), lambda lead, e: -(lead.value * beta) / _gap(e, x) / _gap(e, x))
+    """−β/u − β/u², for u = e^βx − 1. It divides twice, since the square could underflow."""
+    z = two_product(x, beta)
+    u = where(x < 0, math.nan, abs(expm1_twofold(z)[0]))
+    far = vanishing(-z, lambda lead, _: lead.times(beta))
+    return -rarely(z.high > normal_reach(x.format), far, beta / u + beta / u / u)
 
 
 @softplus_inverse.derivative(max_ulp=2.5)
@@ -64,7 +67,7 @@ def softplus_inverse_slope(x: Value, beta: Value) -> Value:
     return 1 / _gap(reduce(-two_product(x, beta).at_most(negligible(x.format))).exp, x)
 
 
-softplus_inverse.derivative(max_ulp=6)(_pole_curvature)
+softplus_inverse.derivative(max_ulp=4.25)(_pole_curvature)
 
 
 @formula(max_ulp=2.75)
@@ -77,6 +80,6 @@ def log1mexp_slope(x: Value) -> Value:
     return vanishing(Twofold(x), lambda lead, e: -lead.value / _gap(e, -x))
 
 
-@log1mexp.derivative(max_ulp=6.25)
+@log1mexp.derivative(max_ulp=4.25)
 def log1mexp_curvature(x: Value) -> Value:
     return _pole_curvature(-x, x.like(1))

@@ -37,8 +37,7 @@ def _swish_slope(x: Value, beta: Operand) -> Value:
 
 
 def _swish_curvature(x: Value, beta: Operand) -> Value:
-    z = two_product(x, beta)
-    return gated_curvature(z, x.like(2), abs(z.high), x.like(beta))
+    return gated_curvature(two_product(x, beta), x, x.like(2), x.like(beta), x.like(beta))
 
 
 SILU_SLOPE_ROOT = -1.2784645427610738
@@ -67,7 +66,7 @@ def quick_gelu_slope(x: Value) -> Value:
     return _swish_slope(x, QUICK_BETA)
 
 
-@quick_gelu.derivative(max_ulp=7.25, roots=(-SILU_CURVATURE_ROOT / QUICK_BETA, SILU_CURVATURE_ROOT / QUICK_BETA))
+@quick_gelu.derivative(max_ulp=6.5, roots=(-SILU_CURVATURE_ROOT / QUICK_BETA, SILU_CURVATURE_ROOT / QUICK_BETA))
 def quick_gelu_curvature(x: Value) -> Value:
     return _swish_curvature(x, QUICK_BETA)
 

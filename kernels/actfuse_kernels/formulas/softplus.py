@@ -72,39 +72,42 @@ def mish(x: Value) -> Value:
     return divide_with_tail(numerator, fma(twice_base, exp.base, numerator), tail, z, reach, factor=x)
 
 
-@mish.derivative(max_ulp=6.75, roots=(-1.1924312145154952,))
+@mish.derivative(max_ulp=5.75, roots=(-1.1924312145154952,))
 def mish_slope(x: Value) -> Value:
     x = at_most(x, negligible(x.format) * 5 / 8)
 
     def body(lead: Exp, exp: Exp) -> Value:
         e = exp.value
-        divisor = fma(e, e + 2, 2)
+        square = fma(fma(fma(e + 4, e, 8), e, 8), e, 4)  # expanded, since squaring would double a rounding
         left = lead.times(fma(fma(e + 4, e, fma(x, 4, 6)), e, fma(x, 4, 4)))
         right_excess = fma(fma(fma(x, 4, -2), e, fma(x, 4, -4)), e, -4)
-        quotient = where(x > 0, right_excess, left) / (divisor * divisor)
+        quotient = where(x > 0, right_excess, left) / square
         return where(x > 0, quotient + 1, quotient)
 
     return vanishing(Twofold(x), body)
 
 
-@mish.derivative(max_ulp=8.75, roots=(-2.2563763963607935, 1.4905711794854284))
+@mish.derivative(max_ulp=7.5, roots=(-2.2563763963607935, 1.4905711794854284))
 def mish_curvature(x: Value) -> Value:
     """For x > 0 the same fraction is written in e^−x, so that its powers cannot overflow."""
     c0, c1, c2, c3 = fma(x, 8, 16), fma(x, 8, 32), fma(x, -12, 24), fma(x, -8, 8)
 
     def left(lead: Exp, exp: Exp) -> Value:
         e = exp.value
-        return lead.times(_over_cube(fma(fma(fma(c3, e, c2), e, c1), e, c0), fma(e, e + 2, 2)))
+        return lead.times(fma(fma(fma(c3, e, c2), e, c1), e, c0) / _cube(e, e, 2))
 
     def right(lead: Exp, _: Exp) -> Value:
         e = vanishing(Twofold(-x), lambda lead, _: lead.value)
-        return lead.times(_over_cube(fma(fma(fma(c0, e, c1), e, c2), e, c3), fma(e + e, e + 1, 1)))
+        return lead.times(fma(fma(fma(c0, e, c1), e, c2), e, c3) / _cube(e + e, e, 1))
 
     return where(x < 0, vanishing(Twofold(x), left), vanishing(Twofold(-x).doubled(), right))
 
 
-def _over_cube(numerator: Value, divisor: Value) -> Value:
-    return numerator / (divisor * divisor * divisor)
+def _cube(multiple: Value, e: Value, constant: int) -> Value:
+    """(multiple·e + 2e + constant)³. Cubing would treble the sum's roundings, so they are put back."""
+    total = fma(multiple, e, e + e + constant)
+    lost, square = fma(multiple, e, (constant - total) + (e + e)), total * total
+    return fma(square, total, square * (lost * 3))
 
 
 def _near_overflow(x: Value, b: Value) -> Value:
