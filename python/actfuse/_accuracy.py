@@ -49,19 +49,20 @@ class Case:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.parameters.items())
         return self.entry.name + ("", "′", "″")[self.order] + (f" with {settings}" if settings else "")
 
-    def _given(self) -> dict[str, float]:
+    def given(self) -> dict[str, float]:
+        """Every parameter's value, in the formula's order."""
         return {p.name: p.example for p in self.entry.formula.parameters} | dict(self.parameters)
 
     def _rounded(self, dtype: str) -> dict[str, float]:
         compute = np.float64 if dtype == "float64" else np.float32
-        return {name: float(compute(value)) for name, value in self._given().items()}
+        return {name: float(compute(value)) for name, value in self.given().items()}
 
     def run(self, x: Any, out: Any = None) -> Any:
         """The kernel's results, through the public function."""
         function: Any = self.entry.function
         if self.order == 0:
-            return function(x, out=out, **self.entry.options, **self._given())
-        return function.derivative(x, order=self.order, out=out, **self.entry.options, **self._given())
+            return function(x, out=out, **self.entry.options, **self.given())
+        return function.derivative(x, order=self.order, out=out, **self.entry.options, **self.given())
 
     def reference(self, x: NDArray[Any], dtype: str) -> Array:
         """The float64 reference, with the parameters rounded as the kernel for `dtype` rounds them."""

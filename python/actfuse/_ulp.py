@@ -40,10 +40,16 @@ def against_float64(got: NDArray[Any], exact: Array, floor: ArrayLike = 0.0) -> 
 
 
 @np.errstate(all="ignore")
+def signed_error(got: Array, exact: "Exact", floor: ArrayLike = 0.0) -> tuple[Array, Array]:
+    """How many ULP finite float64 results lie above the exact ones, and that ULP."""
+    unit = np.maximum(exact.spacing, spacing(floor, "float64"))
+    return (got - exact.nearest) / unit - exact.offset * (exact.spacing / unit), unit
+
+
+@np.errstate(all="ignore")
 def against_exact(got: Array, exact: "Exact", floor: ArrayLike = 0.0) -> Array:
     """The error of float64 results in ULP, against results that were never rounded."""
-    unit = np.maximum(exact.spacing, spacing(floor, "float64"))
-    error = np.abs((got - exact.nearest) / unit - exact.offset * (exact.spacing / unit))
+    error, _ = signed_error(got, exact, floor)
     overflows = (np.abs(exact.nearest) == np.finfo(np.float64).max) & (exact.offset * exact.nearest > 0)
     overflows &= np.abs(exact.offset) >= 0.5
-    return _settle(error, got, np.where(overflows, exact.nearest * np.inf, exact.nearest))
+    return _settle(np.abs(error), got, np.where(overflows, exact.nearest * np.inf, exact.nearest))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from actfuse._accuracy import Case
-from actfuse._ulp import Array, spacing
+from actfuse._ulp import Array, signed_error
 from actfuse_kernels.graph import FLOAT64
 from tools.sweep.roundings import Run
 
@@ -50,7 +50,7 @@ def _leaders(x: Array, heights: Array) -> Array:
 
 
 def _below_powers_of_two(case: Case) -> Array:
-    """Inputs whose results are just below one. There the ULP is at its finest, perhaps for a very short stretch."""
+    """Inputs whose results are just below a power of two, where the ULP is finest. Such a stretch can be short."""
     sizes = np.geomspace(1e-9, 3e4, GRID)
     x = np.append(-sizes[::-1], sizes)
     _, exponents = np.frexp(case.run(x))
@@ -70,12 +70,12 @@ def at(case: Case, x: Array, count: int = WINDOW.size) -> Array:
 def _ceilings(case: Case, x: Array, count: int) -> Array:
     formula, windows = case.entry.formula, (x.view(np.int64)[:, None] + WINDOW[:count]).view(np.float64)
     (output,) = formula.operation(case.order).program(FLOAT64, default=not case.parameters).outputs
-    run = Run(output, windows, [case.parameters.get(p.name, p.example) for p in formula.parameters])
-    exact, got = case.exact(x), run.result[:, 0]
-    unit = np.maximum(exact.spacing, spacing(case.floor(x, "float64"), "float64"))
+    run = Run(output, windows, list(case.given().values()))
+    got = run.result[:, 0]
+    error, unit = signed_error(got, case.exact(x), case.floor(x, "float64"))
     terms = _merged(run.contributions(unit))
     # What no rounding explains is the error of the fits and the constants.
-    bias = (got - exact.nearest) / unit - exact.offset * (exact.spacing / unit) - terms[:, :, 0].sum(axis=1)
+    bias = error - terms[:, :, 0].sum(axis=1)
     ceilings = np.maximum(bias + terms.max(axis=2).sum(axis=1), -bias - terms.min(axis=2).sum(axis=1))
     return np.where(np.isfinite(got), np.nan_to_num(ceilings, nan=np.inf, posinf=np.inf), 0)
 

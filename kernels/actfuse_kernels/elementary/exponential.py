@@ -128,9 +128,11 @@ def remainder(z: Twofold, *, roughly: bool = False, lift: Value | int = 0) -> tu
     unit = 2.0**-29 if z.high.format is FLOAT32 else 1
     field, units = nearest_multiple(z.high, LN2, lift, unit)
     r = fma(units, -ln2_high / unit, z.high)  # exact: its terms cancel
+    if roughly:
+        return field, z.plus_low(r)
 
     def corrected(part: Value) -> Value:
-        return part if roughly else part + units if z.high.format is FLOAT32 else fma(units, -ln2_low, part)
+        return part + units if z.high.format is FLOAT32 else fma(units, -ln2_low, part)
 
     return field, corrected(r) if z.low is None else r + corrected(z.low)  # r rounds once
 

@@ -22,10 +22,15 @@ def logit(p: Value) -> Value:
     return times_sign(rarely(tiny, magnitude + lift * LN2, magnitude), p - 0.5)
 
 
+def _size_in_domain(value: Value, x: Value) -> Value:
+    """|value|, or NaN for a negative x."""
+    return where(x < 0, math.nan, abs(value))
+
+
 def _variance(p: Value) -> Value:
     """p·(1 − p), rounded once."""
     variance = fma(-p, p, p)
-    return where(variance < 0, math.nan, abs(variance))
+    return _size_in_domain(variance, variance)
 
 
 @logit.derivative(max_ulp=2)
@@ -51,13 +56,13 @@ def softplus_inverse(x: Value, beta: Value) -> Value:
 
 def _gap(e: Exp, x: Value) -> Value:
     """1 − e, where e is e^−x or the like; NaN for a negative x."""
-    return where(x < 0, math.nan, abs(e.minus_one))
+    return _size_in_domain(e.minus_one, x)
 
 
 def _pole_curvature(x: Value, beta: Value) -> Value:
     """−β/u − β/u², for u = e^βx − 1. It divides twice, since the square could underflow."""
     z = two_product(x, beta)
-    u = where(x < 0, math.nan, abs(expm1_twofold(z)[0]))
+    u = _size_in_domain(expm1_twofold(z)[0], x)
     far = vanishing(-z, lambda lead, _: lead.times(beta))
     return -rarely(z.high > normal_reach(x.format), far, beta / u + beta / u / u)
 
