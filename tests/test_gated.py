@@ -6,6 +6,8 @@ import pytest
 import actfuse as af
 from actfuse import reference
 from actfuse.testing import ulp_error
+from actfuse_kernels.formulas import gated
+from actfuse_kernels.graph import FLOAT32, FLOAT64
 from tests.support import WIDE_DTYPES, assert_same_bits, mixed_values, normal, on
 
 UNITS = [
@@ -27,6 +29,15 @@ def test_a_gated_unit_is_its_steps(backend, unit, activation, keywords, dtype):
         assert_same_bits(on(backend, unit, gate, up, **keywords), activation(gate, **keywords) * up)
         assert_same_bits(dgate, activation.backward(dy * up, gate, **keywords))
         assert_same_bits(dup, dy * activation(gate, **keywords))
+
+
+@pytest.mark.parametrize("format", [FLOAT32, FLOAT64], ids=lambda format: format.name)
+@pytest.mark.parametrize("default", [True, False])
+@pytest.mark.parametrize("unit", [gated.swiglu, gated.geglu, gated.geglu_tanh], ids=lambda unit: unit.name)
+def test_a_backward_pass_takes_one_exponential(unit, default, format):
+    steps = unit.gradient().program(format, default=default).steps
+    powers_of_two = [step for step in steps if step.value.op == "shl" and step.value.args[0].op != "const"]
+    assert len(powers_of_two) == 1
 
 
 def test_swiglu_with_a_limit_and_an_offset(backend):

@@ -4,7 +4,7 @@ Run `python -m tools.fit_coefficients`. Each fit is a weighted least-squares one
 (Lawson's method). The coefficients are rounded one at a time, lowest degree first, and the rest are refitted.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, reduce
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-from actfuse_kernels.elementary.constants import GAUSSIAN_RATE, GELU_CUBIC, TAIL_END, TAIL_SLOPE
+from actfuse_kernels.elementary.constants import CUBIC_RATE, GAUSSIAN_RATE, TAIL_END, TAIL_SLOPE
 from actfuse_kernels.graph import FLOAT32, FLOAT64, Format
 
 TARGET = Path(__file__).parents[1] / "kernels/actfuse_kernels/elementary/coefficients.py"
@@ -114,13 +114,14 @@ def _shrink(t: mp.mpf) -> mp.mpf:
     return (mp.sqrt(t) - mp.tanh(mp.sqrt(t))) / mp.sqrt(t)
 
 
-def _growth(name: str, spelling: str, rate: Fraction) -> Fit:
-    reach = round(REDUCED / abs(rate), 4)
+def _growth(name: str, spelling: str, rates: Mapping[str, Fraction]) -> Fit:
+    roughly = float(rates["float64"])
+    reach = round(REDUCED / abs(roughly), 4)
     return Fit(
         name,
         f"e^(k·t) = 1 + t·P(t), with k = {spelling}",
-        exact=lambda t, _: mp.expm1(t * rate.numerator / rate.denominator) / t,
-        weight=lambda t: abs(t) * mp.exp(-t * float(rate)),
+        exact=lambda t, format: mp.expm1(t * rates[format.name].numerator / rates[format.name].denominator) / t,
+        weight=lambda t: abs(t) * mp.exp(-t * roughly),
         intervals=((-reach, reach),) * 2,
         terms=(6, 11),
     )
@@ -176,8 +177,8 @@ FITS = (
         terms=(4, 10),
         divisor_degrees=(4, 10),
     ),
-    _growth("HALF_DECAY", "−1/2", Fraction(-1, 2)),
-    _growth("CUBIC_GROWTH", "GELU_CUBIC", GELU_CUBIC),
+    _growth("HALF_DECAY", "−1/2", {format.name: Fraction(-1, 2) for format in FORMATS}),
+    _growth("CUBIC_GROWTH", "CUBIC_RATE", CUBIC_RATE),
 )
 
 

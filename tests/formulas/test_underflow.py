@@ -63,7 +63,8 @@ def test_zero_and_ordinary_inputs_stay_clear_of_the_subnormals(name, format):
 
 
 @both_formats
-def test_gelu_clamps_well_beyond_the_subnormals(format):
-    subnormal_result = {"float32": -13.75, "float64": -38}[format.name]
+@pytest.mark.parametrize(("name", "single", "double"), [("gelu", -13.75, -38), ("gelu_tanh", -10.5, -21.4)])
+def test_gelu_clamps_well_beyond_the_subnormals(name, single, double, format):
+    subnormal_result = single if format is FLOAT32 else double
     inputs = [subnormal_result, -50, 50, -1e4, 1e4]
-    assert slow_inputs(ACTIVATIONS["gelu"].formula, format, inputs) == [subnormal_result]
+    assert slow_inputs(ACTIVATIONS[name].formula, format, inputs) == [subnormal_result]

@@ -169,28 +169,28 @@ HALF_DECAY = {
     ),
 }
 
-# e^(k·t) = 1 + t·P(t), with k = GELU_CUBIC
+# e^(k·t) = 1 + t·P(t), with k = CUBIC_RATE
 CUBIC_GROWTH = {
     "float32": (  # -4.8595 ≤ t ≤ 4.8595
-        _hex("0x1.2444f4p-4"),
-        _hex("0x1.4dad6p-9"),
-        _hex("0x1.fbecd6p-15"),
-        _hex("0x1.21eed6p-20"),
-        _hex("0x1.0a509p-26"),
-        _hex("0x1.97e0ccp-33"),
+        _hex("0x1.2442b4p-4"),
+        _hex("0x1.4da83cp-9"),
+        _hex("0x1.fbe12cp-15"),
+        _hex("0x1.21e6d6p-20"),
+        _hex("0x1.0a4262p-26"),
+        _hex("0x1.96f68ep-33"),
     ),
     "float64": (  # -4.8595 ≤ t ≤ 4.8595
-        _hex("0x1.2444f2a4d8b4bp-4"),
-        _hex("0x1.4dad5c19dbec5p-9"),
-        _hex("0x1.fbef79d39b07p-15"),
-        _hex("0x1.21f2fa009257bp-20"),
-        _hex("0x1.08d296d1427d1p-26"),
-        _hex("0x1.931f5ebc6c94bp-33"),
-        _hex("0x1.06fdea3c284b7p-39"),
-        _hex("0x1.2c402750365a5p-46"),
-        _hex("0x1.30b487004febcp-53"),
-        _hex("0x1.170aff293db4fp-60"),
-        _hex("0x1.cd781bfaf701p-68"),
+        _hex("0x1.2444f2a4dd0ap-4"),
+        _hex("0x1.4dad5c19e5d14p-9"),
+        _hex("0x1.fbef79d3b1a51p-15"),
+        _hex("0x1.21f2fa00a39dap-20"),
+        _hex("0x1.08d296d14c73fp-26"),
+        _hex("0x1.931f5ebc479b1p-33"),
+        _hex("0x1.06fdea55e161dp-39"),
+        _hex("0x1.2c4027bd1a63fp-46"),
+        _hex("0x1.30b4491aab3bp-53"),
+        _hex("0x1.170a8ce9a5c05p-60"),
+        _hex("0x1.cde7c61360dfep-68"),
     ),
 }
 
@@ -203,5 +203,5 @@ ERRORS = {
     "TANH_SHRINK": {"float32": 1.0e-09, "float64": 6.9e-18},
     "NORMAL_TAIL": {"float32": 2.0e-08, "float64": 5.3e-18},
     "HALF_DECAY": {"float32": 4.6e-09, "float64": 4.3e-18},
-    "CUBIC_GROWTH": {"float32": 4.6e-09, "float64": 4.1e-18},
+    "CUBIC_GROWTH": {"float32": 4.2e-09, "float64": 4.6e-18},
 }

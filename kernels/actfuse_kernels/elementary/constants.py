@@ -26,3 +26,10 @@ TAIL_END = {"float32": 14.6, "float64": 38.8}
 GELU_LINEAR = 4 * NORMAL_PEAK
 GELU_CUBIC = GELU_LINEAR * Fraction("0.044715")
 """(1 + tanh y)/2 is σ(2y), so the tanh form of GELU is x·σ(GELU_LINEAR·x + GELU_CUBIC·x³)."""
+CUBIC_RATE = {
+    "float32": LN2 / Fraction(float.fromhex("0x1.36dc3ap+3")),
+    "float64": LN2 / Fraction(float.fromhex("0x1.36d9d56d72b67p+3")),
+}
+"""Nearly GELU_CUBIC. Of the rates for which ln 2/rate is a float, these make GELU_LINEAR/rate all but a short float."""
+CUBIC_END = {"float32": 11.25, "float64": 22.0}
+"""From here on, the tanh form's tail and its slope lie far enough below the subnormals to be quick on Intel."""

@@ -52,12 +52,15 @@ class Exp(NamedTuple):
     def minus_one(self) -> Value:
         return fma(self.power, self.excess, self.power - 1)
 
-    def times(self, factor: Value, plus_square_of: Value | None = None) -> Value:
-        """factor·e^z, plus a smaller term. That is never formed alone, where it could underflow."""
+    @property
+    def plus_one_squared(self) -> Value:
+        """Squaring would double the rounding in `plus_one`, so that is put back."""
+        total = self.plus_one
+        return fma(total, total, (total + total) * fma(self.power, self.excess, (self.power + 1) - total))
+
+    def times(self, factor: Value, plus: float | None = None) -> Value:
         scaled = factor * self.power
-        if plus_square_of is None:
-            return fma(scaled, self.excess, scaled)
-        return scaled + fma(plus_square_of, plus_square_of, scaled * self.excess)
+        return fma(scaled, self.excess, scaled) if plus is None else scaled + fma(scaled, self.excess, plus)
 
 
 class Reduction(NamedTuple):

@@ -1,10 +1,10 @@
 """The logistic function σ, tanh, and the shapes that their derivatives share."""
 
-from ..graph import Format, Value, fma, where
+from ..graph import Format, Value, fma
 from . import coefficients
 from .basic import at_most, horner, times_sign
 from .constants import LN2
-from .exponential import Exp, Reduction, nearest_multiple, negligible, power_of_two, reduce, vanishing
+from .exponential import Exp, nearest_multiple, negligible, power_of_two, reduce, vanishing
 from .quotient import Quotient, Tail, divide_with_tail, exp_as_quotient
 from .twofold import Exponent, Twofold
 
@@ -32,15 +32,23 @@ def sigmoid(z: Twofold) -> Value:
 
 
 def times_logistic(factor: Value, z: Twofold) -> Value:
-    """factor·σ(z)."""
-    return over_one_plus(factor, reduce(-z.at_most(negligible(factor.format))), z, _exact_reach(factor.format))
-
-
-def over_one_plus(factor: Value, decay: Reduction, z: Exponent, reach: int) -> Value:
-    """factor / (1 + e^−z), given the reduction of −z. In the tail, 2^n is taken out of the divisor."""
+    """factor·σ(z), for z up to `negligible`. In the tail, 2^n is taken out of the divisor."""
+    decay = reduce(-z)
     first, second = decay.halves(inverse=True)
     tail = Tail(factor * first, fma(first, second, decay.excess) + 1, second)
-    return divide_with_tail(factor, decay.exp.plus_one, tail, z, reach)
+    return divide_with_tail(factor, decay.exp.plus_one, tail, z, _exact_reach(factor.format))
+
+
+def gated_slope(z: Twofold) -> Value:
+    """The derivative of z·σ(z), for z up to `negligible`: (1 + (1 + z)·e^−z)/(1 + e^−z)².
+
+    It shares e^−z and its rare case with `times_logistic`, since a gated unit's backward pass needs both.
+    """
+    decay, factor = reduce(-z), z.plus_low(z.high + 1)
+    first, second = decay.halves(inverse=True)
+    tail = Tail(factor * first, fma(first + first, second, decay.excess) + 1, second)
+    numerator = decay.exp.times(factor, plus=1)
+    return divide_with_tail(numerator, decay.exp.plus_one_squared, tail, z, _exact_reach(factor.format))
 
 
 def _one_plus_squared(e: Exp) -> Value:
@@ -64,17 +72,6 @@ def bell_slope(z: Twofold, scale: Value, divisor: Value | None = None) -> Value:
         return (lifted if divisor is None else lifted / divisor) / _one_plus_cubed(e)
 
     return times_sign(vanishing(-abs(z), body), z.high)
-
-
-def gated_slope(z: Exponent, stretch: Twofold) -> Value:
-    """The derivative of x·σ(z(x)) for an odd z, where stretch = |x|·z′(x)."""
-
-    def left(lead: Exp, e: Exp) -> Value:
-        numerator = lead.times((-stretch).plus_low(1 - stretch.high), plus_square_of=e.value)
-        return numerator / _one_plus_squared(e)
-
-    slope = vanishing(-abs(z), left)
-    return where(z.below(0), slope, 1 - slope)
 
 
 def gated_curvature(z: Exponent, x: Value, even: Value, odd: Value, scale: Value) -> Value:

@@ -1,12 +1,13 @@
 """e^z as a quotient. In a formula that divides anyway, it takes fewer multiplications than a polynomial."""
 
+from fractions import Fraction
 from typing import NamedTuple
 
 from ..graph import Operand, Value, fma, rarely, where
 from . import coefficients
 from .basic import horner
-from .exponential import deepest, halves, remainder, scaled
-from .twofold import Exponent, Twofold
+from .exponential import deepest, halves, product_remainder, remainder, scaled
+from .twofold import Exponent, Product, Twofold
 
 
 class Quotient(NamedTuple):
@@ -29,9 +30,16 @@ class Quotient(NamedTuple):
         return halves(self.field + (self.r.format.bias - self.lift), inverse=inverse)
 
 
-def exp_as_quotient(z: Twofold, lift: int = 0) -> Quotient:
-    field, r = remainder(z, lift=lift - z.high.format.bias)
-    return Quotient(field, r, fma(r * r, horner(r * r, coefficients.HALF_COTH), -r) + 2, lift)
+def exp_as_quotient(z: Exponent, lift: int = 0) -> Quotient:
+    """For a `Product`, r and `base` are both divided by its rate."""
+    if isinstance(z, Product):
+        rate, (field, r) = z.rate, product_remainder(z, lift=lift - z.x.format.bias)
+    else:
+        rate, (field, r) = Fraction(1), remainder(z, lift=lift - z.high.format.bias)
+    terms = [
+        term * float(rate) ** (2 * degree + 1) for degree, term in enumerate(coefficients.HALF_COTH[r.format.name])
+    ]
+    return Quotient(field, r, fma(r * r, horner(r * r, {r.format.name: terms}), -r) + 2 / rate, lift)
 
 
 class Tail(NamedTuple):
@@ -43,7 +51,7 @@ class Tail(NamedTuple):
 
 
 def divide_with_tail(
-    numerator: Value, divisor: Value, tail: Tail, z: Exponent, reach: int, *, factor: Operand = 1
+    numerator: Value, divisor: Value, tail: Tail, z: Twofold, reach: int, *, factor: Operand = 1
 ) -> Value:
     """factor·(numerator/divisor), with `tail` for that quotient where z is below −reach.
 

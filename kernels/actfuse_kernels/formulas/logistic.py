@@ -27,13 +27,20 @@ def sigmoid_curvature(x: Value) -> Value:
     return bell_slope(Twofold(x), x.like(1))
 
 
+def _gate(x: Value, beta: Operand) -> Twofold:
+    """βx, up to where its σ is 1. Clamping x is the quicker, but a parameter's limit could overflow."""
+    limit = negligible(x.format)
+    return (
+        two_product(x, beta).at_most(limit) if isinstance(beta, Value) else two_product(at_most(x, limit / beta), beta)
+    )
+
+
 def _swish(x: Value, beta: Operand) -> Value:
-    return times_logistic(x, two_product(x, beta))
+    return times_logistic(x, _gate(x, beta))
 
 
 def _swish_slope(x: Value, beta: Operand) -> Value:
-    z = two_product(x, beta)
-    return gated_slope(z, abs(z))
+    return gated_slope(_gate(x, beta))
 
 
 def _swish_curvature(x: Value, beta: Operand) -> Value:
@@ -50,7 +57,7 @@ def silu(x: Value, beta: Value) -> Value:
     return _swish(x, beta)
 
 
-silu.derivative(max_ulp=3.75, roots=(SILU_SLOPE_ROOT,))(_swish_slope)
+silu.derivative(max_ulp=3.5, roots=(SILU_SLOPE_ROOT,))(_swish_slope)
 silu.derivative(max_ulp=5.25, roots=(-SILU_CURVATURE_ROOT, SILU_CURVATURE_ROOT))(_swish_curvature)
 
 QUICK_BETA = Fraction("1.702")
@@ -61,7 +68,7 @@ def quick_gelu(x: Value) -> Value:
     return _swish(x, QUICK_BETA)
 
 
-@quick_gelu.derivative(max_ulp=4.5, roots=(SILU_SLOPE_ROOT / QUICK_BETA,))
+@quick_gelu.derivative(max_ulp=4.25, roots=(SILU_SLOPE_ROOT / QUICK_BETA,))
 def quick_gelu_slope(x: Value) -> Value:
     return _swish_slope(x, QUICK_BETA)
 
