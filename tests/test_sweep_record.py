@@ -13,7 +13,7 @@ from tools.sweep import ceiling, exhaustive, record, roundings, sampled
 
 RESULTS = record.load()
 LEAST_INPUTS = {"float16": 2**16, "bfloat16": 2**16, "float32": 2**32, "float64": 20_000}
-every_function = pytest.mark.parametrize("name", ACTIVATIONS)
+every_function = pytest.mark.parametrize("name", record.FUNCTIONS)
 
 
 def keys_of(name):
@@ -102,8 +102,8 @@ def test_one_wrong_float32_result_among_millions_is_found(name, x, fault, monkey
 @every_function
 def test_a_blocks_ceiling_is_never_below_its_error(name):
     points = [1e-41, 1e-20, 0.01, 0.5, 0.693, 1, 1.3, 3, 6, 9.9, 13.5, 88, 1e10]
-    for order in record.ORDERS:
-        case = Case(ACTIVATIONS[name], order)
+    for order in record.FUNCTIONS[name]:
+        case = record.Key(name, order, "float32").case
         for block in (block_of(sign * x) for x in points for sign in (1, -1)):
             (ceiling,) = exhaustive.ceilings(case, range(block, block + 1))
             assert case.errors(exhaustive.inputs_of(block)).max() <= ceiling + 1e-5

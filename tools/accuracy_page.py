@@ -3,6 +3,7 @@
 import argparse
 import math
 import platform
+from collections.abc import Iterable
 from pathlib import Path
 from string import Template
 
@@ -14,6 +15,7 @@ from tools import accuracy_peers
 from tools.accuracy_peers import OURS, Comparison
 from tools.markdown import table
 from tools.sweep import record
+from tools.sweep.primitives import PRIMITIVES
 from tools.sweep.record import ORDERS, Key, Result
 
 TEMPLATE = Path(__file__).with_suffix(".md")
@@ -28,17 +30,17 @@ def ulp(error: float, digits: int = 2) -> str:
     return f"{error:.0f}" if error < 1e4 else f"{error:.0e}".replace("e+0", "e").replace("e+", "e")
 
 
-def errors_table(results: dict[Key, Result], order: int) -> str:
+def errors_table(results: dict[Key, Result], names: Iterable[str], order: int) -> str:
     def row(name: str) -> list[str]:
         half, brain, single, double = (results[Key(name, order, dtype)] for dtype in record.DTYPES)
-        bound = ACTIVATIONS[name].formula.orders[order].max_ulp
+        bound = Key(name, order, "float32").case.bound("float32")
         where = f"{float.fromhex(single.x):.9g}" if single.error else ""
         ceiling = f"{double.ceiling:.2f}" if double.ceiling else "0"
         errors = ulp(single.error), where, ulp(double.error), ceiling, ulp(half.error, 3), ulp(brain.error, 3)
         return [f"`{name}`", f"**{bound:g}**", *errors]
 
     header = ["function", "bound", "float32", "at x", "float64", "its ceiling", "float16", "bfloat16"]
-    return table(header, map(row, ACTIVATIONS))
+    return table(header, map(row, names))
 
 
 def roots_table() -> str:
@@ -59,7 +61,9 @@ def results_section(results: dict[Key, Result]) -> str:
         f"and rounded up. A float64 figure rests on {min(counts):,} to {max(counts):,} inputs, so beside it is\n"
         "the error to expect if all roundings peak together.\n"
         '`gelu_tanh` is `gelu(x, approximate="tanh")`.',
-        *(f"### {ORDER_NAMES[order]}\n\n{errors_table(results, order)}" for order in ORDERS),
+        *(f"### {ORDER_NAMES[order]}\n\n{errors_table(results, ACTIVATIONS, order)}" for order in ORDERS),
+        "### NumPy's names in a fused function",
+        errors_table(results, PRIMITIVES, 0),
         "### Roots",
         "Where a result changes sign at some x ≠ 0, its relative error says little. Within 1 of these\n"
         "roots, the ULP is at least that of 0.25. With `beta`, the window applies to βx, and the 0.25 is\n"

@@ -264,11 +264,16 @@ def evaluate(name: str, x: ArrayLike, *, order: int = 0, **keywords: float | str
     """The function `name`, or a derivative of it, at each element of `x`."""
     formula = FORMULAS[name]
     arguments = {key: value if isinstance(value, str) else mp.mpf(value) for key, value in keywords.items()}
+    return tabulate(lambda point: formula(point, **arguments)[order], x)
+
+
+def tabulate(function: Callable[[Real], Real], x: ArrayLike) -> Exact:
+    """A function of mpmath's numbers, at each element of `x`. An infinity reaches it as a huge number."""
 
     def at(point: float) -> Real:
         if math.isnan(point):
             return mp.nan
-        return mp.mpf(formula(mp.sign(point) * _FAR if math.isinf(point) else mp.mpf(point), **arguments)[order])
+        return mp.mpf(function(mp.sign(point) * _FAR if math.isinf(point) else mp.mpf(point)))
 
     points = np.asarray(x, dtype=np.float64)
     with np.errstate(all="ignore"):

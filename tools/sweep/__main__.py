@@ -14,7 +14,6 @@ from pathlib import Path
 from tqdm import tqdm
 
 import actfuse
-from actfuse._catalogue import ACTIVATIONS
 from tools.sweep import ceiling, exhaustive, record, sampled
 from tools.sweep.record import Key, Result
 
@@ -63,8 +62,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="processes (default: one a CPU)")
     parser.add_argument("--file", type=Path, default=record.PATH, help="where the results are stored")
     options = parser.parse_args(arguments)
-    if unknown := [name for name in options.names if name not in ACTIVATIONS]:
-        parser.error(f"no function {', '.join(unknown)}; choose from {', '.join(ACTIVATIONS)}")
+    if unknown := [name for name in options.names if name not in record.FUNCTIONS]:
+        parser.error(f"no function {', '.join(unknown)}; choose from {', '.join(record.FUNCTIONS)}")
     if options.jobs < 1:
         parser.error(f"--jobs must be at least 1, got {options.jobs}")
     return options
@@ -72,7 +71,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    names = options.names or ACTIVATIONS
+    names = options.names or record.FUNCTIONS
     keys = [k for k in record.KEYS if k.name in names and k.order in options.order and k.dtype in options.dtype]
     results = {} if options.no_store else record.load(options.file)
     stale = [key for key in keys if options.force or not record.is_current(key, results)]

@@ -13,9 +13,12 @@ import numpy as np
 from actfuse._accuracy import Case
 from actfuse._catalogue import ACTIVATIONS
 from actfuse_kernels.graph import FLOAT32, FLOAT64
+from tools.sweep.primitives import PRIMITIVES
 
 PATH = Path(__file__).with_name("results.json")
 ORDERS = (0, 1, 2)
+FUNCTIONS: dict[str, tuple[int, ...]] = dict.fromkeys(ACTIVATIONS, ORDERS) | dict.fromkeys(PRIMITIVES, (0,))
+"""Each name, and the orders at which it has a published bound."""
 DTYPES = {np.dtype(t).name: np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)}
 
 
@@ -26,11 +29,11 @@ class Key(NamedTuple):
 
     @property
     def case(self) -> Case:
-        return Case(ACTIVATIONS[self.name], self.order)
+        return PRIMITIVES.get(self.name) or Case(ACTIVATIONS[self.name], self.order)
 
     def fingerprint(self) -> str:
         """A digest of all that a result depends on: the lowered graph, the parameters and the roots."""
-        formula = ACTIVATIONS[self.name].formula
+        formula = self.case.entry.formula
         compute = FLOAT64 if self.dtype == "float64" else FLOAT32
         facts = [
             formula.operation(self.order).program(compute, default=True).fingerprint,
@@ -40,7 +43,7 @@ class Key(NamedTuple):
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
-KEYS = tuple(Key(name, order, dtype) for name in ACTIVATIONS for order in ORDERS for dtype in DTYPES)
+KEYS = tuple(Key(name, order, dtype) for name, orders in FUNCTIONS.items() for order in orders for dtype in DTYPES)
 
 
 class Worst(NamedTuple):
