@@ -1,10 +1,10 @@
 """The logistic function σ, tanh, and the shapes that their derivatives share."""
 
-from ..graph import Format, Value, fma
+from ..graph import Format, Value, fma, to_bits
 from . import coefficients
 from .basic import at_most, horner, times_sign
 from .constants import LN2
-from .exponential import Exp, nearest_multiple, negligible, power_of_two, reduce, vanishing
+from .exponential import Exp, nearest_multiple, negligible, power_of_two, reduce, scaled, vanishing
 from .quotient import Quotient, Tail, divide_with_tail, exp_as_quotient
 from .twofold import Exponent, Twofold
 
@@ -62,6 +62,12 @@ def _one_plus_cubed(e: Exp) -> Value:
 def bell(z: Twofold, scale: Value) -> Value:
     """scale·σ′(z)."""
     return vanishing(-abs(z), lambda lead, e: lead.times(scale) / _one_plus_squared(e))
+
+
+def sech_squared(z: Twofold) -> Value:
+    """tanh′(z), as 4σ′(2z), since 1 − tanh² would cancel. The 4 is added to the exponent, to spare multiplications."""
+    two = to_bits(z.high).like(2)
+    return vanishing(-abs(z.doubled()), lambda lead, e: scaled(lead.value, two) / _one_plus_squared(e))
 
 
 def bell_slope(z: Twofold, scale: Value, divisor: Value | None = None) -> Value:

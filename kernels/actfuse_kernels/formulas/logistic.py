@@ -85,8 +85,7 @@ def tanh(x: Value) -> Value:
 
 @tanh.derivative(max_ulp=3)
 def tanh_slope(x: Value) -> Value:
-    """4σ′(2x), since 1 − tanh² would cancel."""
-    return bell(Twofold(x).doubled(), x.like(4))
+    return logistic.sech_squared(Twofold(x))
 
 
 @tanh.derivative(max_ulp=4.75)
@@ -104,7 +103,7 @@ def softcap(x: Value, cap: Value) -> Value:
 
 @softcap.derivative(max_ulp=3)
 def softcap_slope(x: Value, cap: Value) -> Value:
-    return bell(two_quotient(x, cap).doubled(), x.like(4))
+    return logistic.sech_squared(two_quotient(x, cap))
 
 
 @softcap.derivative(max_ulp=6)
