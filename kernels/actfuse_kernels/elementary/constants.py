@@ -30,6 +30,7 @@ CUBIC_RATE = {
     "float32": LN2 / Fraction(float.fromhex("0x1.36dc3ap+3")),
     "float64": LN2 / Fraction(float.fromhex("0x1.36d9d56d72b67p+3")),
 }
-"""Nearly GELU_CUBIC. Of the rates for which ln 2/rate is a float, these make GELU_LINEAR/rate all but a short float."""
+"""Nearly GELU_CUBIC, with ln 2/rate a float. A search among those floats found these, for which GELU_LINEAR/rate is
+all but a multiple of 2^-17, or of 2^-44: what is left over moves a result by under 0.01 ULP."""
 CUBIC_END = {"float32": 11.25, "float64": 22.0}
 """From here on, the tanh form's tail and its slope lie far enough below the subnormals to be quick on Intel."""

@@ -21,7 +21,10 @@ def _linear(format: Format) -> Fraction:
 
 
 def cubic(x: Value) -> Product:
-    """GELU_LINEAR·x + GELU_CUBIC·x³, to about twice the precision: the exponential magnifies its error."""
+    """GELU_LINEAR·x + GELU_CUBIC·x³, to about twice the precision: the exponential magnifies its error.
+
+    The rate is a little off, so that the reduction is exact. The factor's low part makes up for that.
+    """
     rate, linear = CUBIC_RATE[x.format.name], _short(_linear(x.format), x.format)
     high = fma(x, x, linear)
     square = high - linear
@@ -54,9 +57,10 @@ class CubicTail:
     @property
     def slope(self) -> Value:
         """The derivative of x·σ(cubic(x)) at −a: σ(−z)·(1 − a·z′(a)·σ(z))."""
-        tiny, lifted, rate = Fraction(1, 2**self._lift), self._base / self._divisor, 3 * self._z.rate
-        minus_tiny_rise = fma(lifted, rate * tiny * tiny, -rate * tiny)
-        return fma(lifted, fma(self._stretch, minus_tiny_rise, tiny), 0)
+        tiny, lifted = Fraction(1, 2**self._lift), self._base / self._divisor
+        unit = 3 * self._z.rate * tiny
+        rise = fma(lifted, -unit * tiny, unit)  # σ(z)·unit
+        return fma(lifted, fma(-self._stretch, rise, tiny), 0)  # on AMD, a plain product that underflows is slow
 
     @property
     def _stretch(self) -> Value:

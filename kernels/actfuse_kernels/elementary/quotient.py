@@ -36,10 +36,11 @@ def exp_as_quotient(z: Exponent, lift: int = 0) -> Quotient:
         rate, (field, r) = z.rate, product_remainder(z, lift=lift - z.x.format.bias)
     else:
         rate, (field, r) = Fraction(1), remainder(z, lift=lift - z.high.format.bias)
-    terms = [
-        term * float(rate) ** (2 * degree + 1) for degree, term in enumerate(coefficients.HALF_COTH[r.format.name])
-    ]
-    return Quotient(field, r, fma(r * r, horner(r * r, {r.format.name: terms}), -r) + 2 / rate, lift)
+    half_coth = {
+        name: [coefficient * float(rate) ** (2 * degree + 1) for degree, coefficient in enumerate(terms)]
+        for name, terms in coefficients.HALF_COTH.items()
+    }
+    return Quotient(field, r, fma(r * r, horner(r * r, half_coth), -r) + 2 / rate, lift)
 
 
 class Tail(NamedTuple):

@@ -30,9 +30,9 @@ def sigmoid_curvature(x: Value) -> Value:
 def _gate(x: Value, beta: Operand) -> Twofold:
     """βx, up to where its σ is 1. Clamping x is the quicker, but a parameter's limit could overflow."""
     limit = negligible(x.format)
-    return (
-        two_product(x, beta).at_most(limit) if isinstance(beta, Value) else two_product(at_most(x, limit / beta), beta)
-    )
+    if isinstance(beta, Value):
+        return two_product(x, beta).at_most(limit)
+    return two_product(at_most(x, limit / beta), beta)
 
 
 def _swish(x: Value, beta: Operand) -> Value:
