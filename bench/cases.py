@@ -38,15 +38,20 @@ class Case:
     stopwatch: Stopwatch = wall_clock
 
 
-def aligned(values: Array, dtype: str = "float32") -> Array:
-    """A copy that starts on a cache line, as PyTorch and XLA would place it, for all contestants to read."""
+def aligned(values: Array, dtype: str = "float32", *, modulus: int = 64, remainder: int = 0) -> Array:
+    """A copy for all contestants to read. By default it starts on a cache line, as PyTorch and XLA would place it."""
     if dtype == "bfloat16":
         import ml_dtypes  # noqa: F401  (teaches NumPy the name)
     size = values.size * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    copy = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(values.shape)
+    memory = np.empty(size + modulus, np.uint8)
+    copy = memory[(remainder - memory.ctypes.data) % modulus :][:size].view(dtype).reshape(values.shape)
     copy[...] = values
     return copy
+
+
+def apart_from(x: Array) -> Array:
+    """An output whose addresses do not end like the input's. If they do, a copy can take 1.4 times as long on Zen 4."""
+    return aligned(x, modulus=2**16, remainder=x.ctypes.data + 2**15 + 2**11)
 
 
 @cache
@@ -117,7 +122,7 @@ def scaling(name: str, size: int) -> Case:
 def into_out(name: str, size: int) -> Case:
     """At this size NumPy's copy is worth sharing among threads too."""
     x, threads = normal(size), peers.thread_count()
-    out, pool = aligned(x), ThreadPoolExecutor(threads)
+    out, pool = apart_from(x), ThreadPoolExecutor(threads)
     parts = np.array_split(out, threads), np.array_split(x, threads)
     copy = Contestant(lambda: list(pool.map(np.copyto, *parts)))
     torch_copy = Contestant(partial(peers.to_tensor(out).copy_, peers.to_tensor(x)))

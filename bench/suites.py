@@ -171,7 +171,11 @@ SUITES = {
         runs_on=lambda threads: threads > 1,
     ),
     "large": _LARGE,
-    "large-zen4": _on_zen4(_LARGE),
+    "large-zen4": replace(
+        _on_zen4(_LARGE),
+        note="`out` starts 34 KiB after the input, modulo 64 KiB. Left to the allocator it can lie exactly 256 MiB "
+        "away, where a copy takes 1.4 times as long and flatters actfuse.",
+    ),
     "layouts": Suite(
         "Layouts, float32",
         ("sigmoid", "silu", "gelu"),

@@ -126,6 +126,12 @@ def test_inputs_start_on_a_cache_line():
         assert (copy.ctypes.data % 64, copy.dtype, copy.tolist()) == (0, np.float16, list(range(size)))
 
 
+def test_an_output_lies_on_a_cache_line_whose_address_ends_unlike_the_inputs():
+    x = cases.normal(100)
+    out = cases.apart_from(x)
+    assert (out.shape, out.dtype, (out.ctypes.data - x.ctypes.data) % 4096) == (x.shape, x.dtype, 2048)
+
+
 def test_a_peer_without_the_function_stays_out_of_the_race():
     assert list(peers.contestants("tanh", cases.normal(8), [NUMPY])) == [NUMPY]
     assert peers.contestants("mish", cases.normal(8), [NUMPY]) == {}
