@@ -171,10 +171,11 @@ SUITES = {
         runs_on=lambda threads: threads > 1,
     ),
     "large": _LARGE,
-    "large-zen4": replace(
+    "large-zen4": replace(  # the note is about the published figures, so it goes when they are retimed
         _on_zen4(_LARGE),
-        note="`out` starts 34 KiB after the input, modulo 64 KiB. Left to the allocator it can lie exactly 256 MiB "
-        "away, where a copy takes 1.4 times as long and flatters actfuse.",
+        note="For these figures and those of `large`, the allocator placed `out`; a new run keeps it apart from the "
+        "input. In every second row here it lay exactly 256 MiB away, where a copy takes 1.4 times as long on Zen 4, "
+        "which flatters actfuse.",
     ),
     "layouts": Suite(
         "Layouts, float32",
