@@ -9,6 +9,7 @@ from numba.core.errors import TypingError
 
 import actfuse as af
 from actfuse._catalogue import ACTIVATIONS
+from tests.cpu.support import on_x86
 from tests.support import WIDE_DTYPES, assert_same_bits, mixed_values, run_python
 
 
@@ -112,6 +113,30 @@ def test_it_vectorises_through_a_users_own_function_and_after_a_store():
     loop(x, 2.0, out)
     assert_same_bits(out, [af.sigmoid(x), af.softplus(x, beta=2.0)])
     assert vectorised_loops(loop) >= 1
+
+
+def test_it_vectorises_after_any_amount_of_work_if_the_stores_come_last():
+    @numba.njit
+    def loop(x, beta, out):
+        for i in range(x.size):
+            out[0, i], out[1, i] = af.mish(af.gelu(af.softplus(x[i]))), af.softplus(x[i], beta=beta)
+
+    x = mixed_values(100, "float32")
+    out = np.empty((2, x.size), x.dtype)
+    loop(x, 2.0, out)
+    assert_same_bits(out, [af.mish(af.gelu(af.softplus(x))), af.softplus(x, beta=2.0)])
+    assert vectorised_loops(loop) >= 1
+
+
+@on_x86
+def test_parameter_checks_are_lifted_with_avx2_too():
+    """LLVM prices the work before a check higher there than with AVX-512."""
+    script = """
+        from tests import test_numba
+        test_numba.test_it_vectorises_through_a_users_own_function_and_after_a_store()
+        test_numba.test_it_vectorises_after_any_amount_of_work_if_the_stores_come_last()
+    """
+    run_python(script, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2,+fma,+f16c")
 
 
 def test_types_promote_as_numpy_scalars_do():

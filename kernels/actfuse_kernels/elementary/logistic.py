@@ -4,7 +4,7 @@ from ..graph import Format, Value, fma, to_bits
 from . import coefficients
 from .basic import at_most, horner, times_sign
 from .constants import LN2
-from .exponential import Exp, nearest_multiple, negligible, power_of_two, reduce, scaled, vanishing
+from .exponential import Exp, nearest_multiple, negligible, normal_reach, power_of_two, reduce, scaled, vanishing
 from .quotient import Quotient, Tail, divide_with_tail, exp_as_quotient
 from .twofold import Exponent, Twofold
 
@@ -23,12 +23,17 @@ def one_plus_exp(z: Twofold) -> tuple[Quotient, Value]:
 
 
 def sigmoid(z: Twofold) -> Value:
-    """σ(z). A factor would add a rounding to this numerator, so `times_logistic` uses a polynomial."""
-    decay, divisor = one_plus_exp(-z.at_most(negligible(z.high.format)))
-    first, second = decay.halves(inverse=True)
-    lead = decay.base * first
-    tail = Tail(lead, fma(lead, second, decay.r + decay.r) + decay.base, second)
-    return divide_with_tail(decay.base, divisor, tail, z, _exact_reach(lead.format))
+    """σ(z). A factor would add a rounding to this numerator, so `times_logistic` uses a polynomial.
+
+    With no factor to lift it, the tail soon rounds to zero, so a constant scale keeps all of it in range.
+    """
+    format = z.high.format
+    decay, divisor = one_plus_exp(-z.at_most(negligible(format)))
+    lift = format.bias // 2
+    scale = z.high.like(2.0**-lift)
+    lead = decay.base * scaled(z.high.like(2.0 ** (lift + decay.lift)), decay.field, inverse=True)
+    tail = Tail(lead, fma(lead, scale, decay.r + decay.r) + decay.base, scale, depth=normal_reach(format) * 3 // 2)
+    return divide_with_tail(decay.base, divisor, tail, z, _exact_reach(format))
 
 
 def times_logistic(factor: Value, z: Twofold) -> Value:

@@ -26,8 +26,8 @@ class Quotient(NamedTuple):
         """value·2^(n + lift)."""
         return scaled(value, self.field)
 
-    def halves(self, *, inverse: bool = False) -> tuple[Value, Value]:
-        return halves(self.field + (self.r.format.bias - self.lift), inverse=inverse)
+    def halves(self) -> tuple[Value, Value]:
+        return halves(self.field + (self.r.format.bias - self.lift))
 
 
 def exp_as_quotient(z: Exponent, lift: int = 0) -> Quotient:
@@ -49,6 +49,8 @@ class Tail(NamedTuple):
     numerator: Value
     divisor: Value
     scale: Value
+    depth: int | None = None
+    """It holds down to z = −depth, and is zero from there. The default is `deepest`."""
 
 
 def divide_with_tail(
@@ -56,9 +58,9 @@ def divide_with_tail(
 ) -> Value:
     """factor·(numerator/divisor), with `tail` for that quotient where z is below −reach.
 
-    All lanes share one division. Those beyond `deepest` divide zero, since their noise could underflow, which is slow.
+    All lanes share one division. Those beyond the tail divide zero, since their noise could underflow, which is slow.
     """
-    far, beyond = z.below(-reach), z.below(-deepest(numerator.format))
+    far, beyond = z.below(-reach), z.below(-(tail.depth or deepest(numerator.format)))
     quotient = rarely(far, where(beyond, 0, tail.numerator), numerator) / rarely(far, tail.divisor, divisor)
     result = quotient * factor
     return rarely(far, where(beyond, 0, result * tail.scale), result)
