@@ -21,6 +21,7 @@ from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pa
 from tests.support import DTYPES, assert_same_bits, normal, special_values
 
 SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "softplus"))
+ZEN3 = dataclasses.replace(AVX2, cpu="znver3")
 ZEN4 = Target(AVX2.triple, "znver4", "+avx2,+fma,+avx512f")
 ZEN5 = dataclasses.replace(ZEN4, cpu="znver5")
 
@@ -166,6 +167,11 @@ def test_skylake_takes_fewer_phases():
 def test_zen5_hands_on_fewer_values_in_float32():
     zen4, zen5 = (float32_frame(ACTIVATIONS["gelu"].formula.plain.gradient(), cpu) for cpu in (ZEN4, ZEN5))
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(zen5))
+
+
+def test_zen3_spills_for_a_fifth_phase_but_not_for_a_sixth():
+    backward = ACTIVATIONS["silu"].formula.plain.gradient()
+    assert [len(pipeline.phases_of(float32_frame(backward, cpu))) for cpu in (AVX2, ZEN3)] == [4, 5]
 
 
 def test_only_processors_that_gain_get_it():

@@ -26,6 +26,8 @@ MAX_HANDED_ON = 12
 """More values between all the phases would spill."""
 MAX_FLOAT32_HANDED_ON_ZEN5 = 11
 """There a twelfth costs up to 12%. float64's longer formulas still gain by it."""
+MAX_HANDED_ON_ZEN3 = 16
+"""There spills cost less than long phases do, but a sixth phase does not repay them."""
 RELOAD_EARLY_BELOW_CYCLES = 80
 """A block's last load then goes before the previous block's store, which it might falsely wait for. A longer formula
 hides the wait, and AVX2 has no registers to spare."""
@@ -51,6 +53,12 @@ def _registers(target: Target) -> int:
     return target.wide_registers // 2
 
 
+def _most_handed_on(target: Target, format: Format, phase_count: int) -> int:
+    if target.is_zen5 and format is FLOAT32:
+        return MAX_FLOAT32_HANDED_ON_ZEN5
+    return MAX_HANDED_ON_ZEN3 if target.is_zen3 and phase_count < 6 else MAX_HANDED_ON
+
+
 def phases_of(frame: Frame) -> list[Phase] | None:
     """As many as pay, or None."""
     if not suits(frame.target, len(frame.outputs)) or frame.wide_registers == 1:
@@ -60,11 +68,10 @@ def phases_of(frame: Frame) -> list[Phase] | None:
     unconverted = [leaf for leaf, element in frame.arrays.items() if element.dtype == frame.program.format.name]
     path = UsualPath(frame.program, frame.arrays, unconverted)
     reloads_early = frame.target.has("avx512f") and path.cycles < RELOAD_EARLY_BELOW_CYCLES
-    is_tight = frame.target.is_zen5 and frame.program.format is FLOAT32
-    room = MAX_FLOAT32_HANDED_ON_ZEN5 if is_tight else MAX_HANDED_ON
     for count in PHASE_COUNTS_ON_SKYLAKE if frame.target.is_skylake else PHASE_COUNTS:
         if path.cycles >= count * MIN_PHASE_CYCLES:
             *early, last = path.cut(count)
+            room = _most_handed_on(frame.target, frame.program.format, count)
             # A step stores before it looks at its tests, so the last phase must have none.
             if not last.rare_cases and sum(len(phase.results) for phase in early) <= room:
                 return reloading_early([*early, last], unconverted if reloads_early else ())

@@ -66,6 +66,10 @@ class Target:
         return self.cpu in ("skylake-avx512", "cascadelake", "cooperlake") and self.has("avx512f")
 
     @property
+    def is_zen3(self) -> bool:
+        return self.cpu == "znver3"
+
+    @property
     def is_zen5(self) -> bool:
         """AMD's first core to take a 512-bit register in one go, so it needs more of them in flight."""
         return self.cpu == "znver5" and self.has("avx512f")
