@@ -149,8 +149,8 @@ FITS = (
         "r·coth(r) = 1 + t·P(t), with t = r²",
         exact=lambda t, _: (mp.sqrt(t) * mp.coth(mp.sqrt(t)) - 1) / t,
         weight=lambda t: t,
-        intervals=((0.0, 0.0975),) * 2,
-        terms=(3, 6),
+        intervals=((0.0, 0.0658), (0.0, 0.0975)),
+        terms=(2, 6),
     ),
     Fit(
         "HALF_COTH",

@@ -50,10 +50,9 @@ ATANH = {
 
 # r·coth(r) = 1 + t·P(t), with t = r²
 COTH = {
-    "float32": (  # 0 ≤ t ≤ 0.0975
-        _hex("0x1.555552p-2"),
-        _hex("-0x1.6c0bcp-6"),
-        _hex("0x1.0fe504p-9"),
+    "float32": (  # 0 ≤ t ≤ 0.0658
+        _hex("0x1.55545p-2"),
+        _hex("-0x1.68f08ep-6"),
     ),
     "float64": (  # 0 ≤ t ≤ 0.0975
         _hex("0x1.555555555553ap-2"),
@@ -198,7 +197,7 @@ CUBIC_GROWTH = {
 ERRORS = {
     "EXPM1": {"float32": 1.5e-08, "float64": 3.2e-19},
     "ATANH": {"float32": 4.8e-09, "float64": 1.4e-18},
-    "COTH": {"float32": 3.1e-10, "float64": 2.5e-18},
+    "COTH": {"float32": 2.4e-08, "float64": 2.5e-18},
     "HALF_COTH": {"float32": 5.6e-10, "float64": 1.9e-19},
     "TANH_SHRINK": {"float32": 1.0e-09, "float64": 6.9e-18},
     "NORMAL_TAIL": {"float32": 2.0e-08, "float64": 5.3e-18},

@@ -15,6 +15,9 @@ def _root(number: Fraction) -> Fraction:
 PI = Fraction("3.14159265358979323846264338327950288419716939937511")
 LN2 = Fraction(_CONTEXT.ln(Decimal(2)))
 SQRT_HALF = _root(Fraction(1, 2))
+TANH_LAG = {"float32": Fraction(6, 25), "float64": Fraction(2, 5)}
+"""What tanh takes from |x|/step before it rounds that to n. float32's is just enough to keep n at 0 until tanh
+passes 1/4, since a short range of r spares a term. float64 needs the margin of a larger one."""
 NORMAL_PEAK = _root(1 / (2 * PI))
 """The normal density at 0."""
 GAUSSIAN_RATE = {"float32": -LN2 / Fraction(FLOAT32.round(2 * LN2)), "float64": Fraction(-1, 2)}

@@ -3,7 +3,7 @@
 from ..graph import Format, Value, fma, to_bits
 from . import coefficients
 from .basic import at_most, horner, times_sign
-from .constants import LN2
+from .constants import LN2, TANH_LAG
 from .exponential import Exp, nearest_multiple, negligible, normal_reach, power_of_two, reduce, scaled, vanishing
 from .quotient import Quotient, Tail, divide_with_tail, exp_as_quotient
 from .twofold import Exponent, Twofold
@@ -103,7 +103,7 @@ def tanh(x: Value) -> Value:
     """
     step = LN2 / 2
     a = at_most(abs(x), negligible(x.format) / 2)
-    field, n = nearest_multiple(a - step * 2 / 5, step)
+    field, n = nearest_multiple(a - step * TANH_LAG[x.format.name], step)
     r = fma(n, -step, a)
     power = power_of_two(field)
     m = fma(r * r, horner(r * r, coefficients.COTH), 1) - r
