@@ -1,12 +1,13 @@
 """Logarithms, as k·ln 2 + log(1 + f) with a small f."""
 
 import math
+from collections.abc import Callable
 
 from ..graph import Value, fma, from_bits, rarely, to_bits, where
 from . import coefficients
 from .basic import horner, small_square
 from .constants import LN2, SQRT_HALF
-from .exponential import Exp, exp_of_negative, shift, vanishing
+from .exponential import exp, normal_reach, power_of_two, reduce, shift
 from .twofold import Twofold, split
 
 
@@ -31,15 +32,24 @@ def _scaled_down(x: Value, exponent: Value) -> Value:
     return from_bits(to_bits(x) - exponent)
 
 
-def _as_float(exponent: Value) -> Value:
+def _field(exponent: Value) -> Value:
+    """An integer whose low bits hold the exponent field of 2^k."""
     format = exponent.format
-    return from_bits((exponent >> format.fraction_bits) + format.bits(shift(format))) - shift(format)
+    return (exponent >> format.fraction_bits) + format.bits(shift(format))
+
+
+def _as_float(exponent: Value) -> Value:
+    return from_bits(_field(exponent)) - shift(exponent.format)
 
 
 def _assemble(k: Value, f: Value, correction: Value | None = None) -> Value:
     high, low = split(LN2, f)
     rest = log1p_small(f, lead=k * low if correction is None else fma(k, low, correction))
     return fma(k, high, f + rest)
+
+
+def _if_positive(x: Value, logarithm: Value) -> Value:
+    return where(x > 0, logarithm, where(x.equals(0), -math.inf, math.nan))
 
 
 def log(x: Value, low: Value | None = None) -> Value:
@@ -49,7 +59,7 @@ def log(x: Value, low: Value | None = None) -> Value:
     exponent = _exponent(normal)
     k = rarely(unusual, _as_float(exponent) - lift, _as_float(exponent))
     value = _assemble(k, _scaled_down(normal, exponent) - 1, None if low is None else low / normal)
-    at_ends = where(x > 0, where(x < math.inf, value, x), where(x.equals(0), -math.inf, math.nan))
+    at_ends = _if_positive(x, where(x < math.inf, value, x))
     return rarely(unusual, at_ends, value)
 
 
@@ -61,11 +71,36 @@ def log1p(x: Value) -> Value:
     return rarely(~((x > -1) & (x < math.inf)), unusual, _assemble(_as_float(exponent), f))
 
 
+def _like_log_near_zero(x: Value, body: Callable[[Value], Value]) -> Value:
+    """A function that approaches log x as x → 0, and is NaN below. `body` need only take normal numbers."""
+    tiny, lift = x < x.format.smallest_normal, x.format.fraction_bits
+    value = body(rarely(tiny, x * 2.0**lift, x))
+    return rarely(tiny, _if_positive(x, value - lift * LN2), value)
+
+
+def log_odds(p: Value) -> Value:
+    """log(p/(1 − p)) for p ≤ 1/2. With the odds as 2^−k·(1 + s)/(1 − s), it is 2·atanh(s) − k·ln 2.
+
+    The bit patterns' difference gives k rounded down. So −1/3 ≤ s ≤ 0, nothing cancels, and s is 2p − 1 near 1/2.
+    """
+
+    def body(p: Value) -> Value:
+        exponent = to_bits(1 - p) - to_bits(p)
+        power = power_of_two(_field(exponent))
+        s = fma(p, power + 1, -1) / fma(p, power - 1, 1)
+        return fma(_as_float(exponent), -LN2, fma(s, s * s * horner(s * s, coefficients.ATANH), s + s))
+
+    return _like_log_near_zero(p, body)
+
+
 def log_one_minus_exp(x: Value) -> Value:
-    """log(1 − e^x): from the difference while that is exact, and from e^x itself once that is small."""
+    """log(1 − e^x): from the difference while that is accurate, and with f = −e^x itself once that is small."""
 
-    def body(lead: Exp, e: Exp) -> Value:
-        return log1p_small(-e.value, -lead.value)
+    def body(depth: Value) -> Value:
+        e, near = reduce(Twofold(-depth)).exp, depth < LN2
+        gap = where(near, -e.minus_one, 1)
+        exponent = _exponent(gap)
+        f = where(near, _scaled_down(gap, exponent) - 1, -e.value)
+        return fma(_as_float(exponent), LN2, log1p_small(f, f))
 
-    near_zero = log(-exp_of_negative(x).minus_one)
-    return where(x > 0, math.nan, where(x > -LN2, near_zero, vanishing(Twofold(x), body)))
+    return rarely(x < -normal_reach(x.format), -exp(x), _like_log_near_zero(-x, body))

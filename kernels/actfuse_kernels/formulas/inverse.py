@@ -3,23 +3,17 @@
 import math
 
 from ..elementary.basic import times_sign
-from ..elementary.constants import LN2
 from ..elementary.exponential import Exp, expm1_twofold, negligible, normal_reach, reduce, vanishing
-from ..elementary.logarithm import log, log1p, log_one_minus_exp
+from ..elementary.logarithm import log, log_odds, log_one_minus_exp
 from ..elementary.twofold import Twofold, two_product
 from ..graph import Value, fma, formula, rarely, where
 from .logistic import BETA
 
 
-@formula(max_ulp=2.25)
+@formula(max_ulp=2)
 def logit(p: Value) -> Value:
-    """log(p/(1 − p)), from the nearer end q, which is exact. log1p keeps it accurate around 1/2."""
-    q = where(p < 0.5, p, 1 - p)
-    # 1/q could overflow, so a subnormal q is lifted. Adding zero clears a zero's sign.
-    tiny, lift = q < p.format.smallest_normal, p.format.fraction_bits
-    lifted = rarely(tiny, fma(q, 2.0**lift, 0), q)
-    magnitude = log1p(fma(lifted, -2, 1) / lifted)
-    return times_sign(rarely(tiny, magnitude + lift * LN2, magnitude), p - 0.5)
+    """log(p/(1 − p)), from the distance to the nearer end, which is exact."""
+    return times_sign(log_odds(where(p < 0.5, p, 1 - p)), 0.5 - p)
 
 
 def _size_in_domain(value: Value, x: Value) -> Value:
