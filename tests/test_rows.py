@@ -79,12 +79,14 @@ def test_long_rows_and_many_rows_are_within_the_bound(backend, name, shape, axis
 
 @each_function
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_short_rows_of_every_length_are_within_the_bound(name, dtype):
-    whole = normal((301, 41), dtype)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_every_way_to_cut_the_columns_into_steps_is_within_the_bound(name, dtype, axis):
+    whole = normal((301, 128), dtype)
     whole[::50] += 100
-    for x in (whole[:, :length] for length in range(1, 42)):
+    for x in (whole[:, :columns] for columns in range(1, 129)):
         for kept in (None, normal(x.shape, seed=5) > -1):
-            assert largest_error(name, getattr(af, name)(x, where=kept), x, where=kept) <= BOUNDS[dtype]
+            got = getattr(af, name)(x, axis=axis, where=kept)
+            assert largest_error(name, got, x, axis=axis, where=kept) <= BOUNDS[dtype]
 
 
 @each_function

@@ -33,7 +33,7 @@ def test_a_crossing_output_is_written_and_nothing_beside_it(dtype):
 
 def test_nothing_is_read_past_either_end():
     inside = between_unreadable_pages()
-    for height, width in itertools.product([17, 33, 63], [5, 17, 63]):
+    for height, width in itertools.product([17, 24, 32, 33, 63], [5, 17, 63]):
         for x in (inside[: height * width], inside[-height * width :]):
             x = x.reshape(width, height)
             assert_same_bits(af.relu(x.T, out=np.empty((height, width), "float32")), np.maximum(x.T, 0))

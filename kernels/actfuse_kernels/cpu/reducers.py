@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from ..graph import FLOAT64, Format
 from . import storage
-from .lanes import I32, I64, Lanes
+from .lanes import FLOATS, I32, I64, Lanes
 
 MAX_BLOCK = 1024
 """The most rows in a block."""
@@ -106,6 +106,12 @@ class Sum(Reducer):
 
     def join(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.fadd(a, b)
+
+    def narrow(self, vector: ir.Value, count: int) -> ir.Value:
+        """Each join in float32 rounds. A step that is wider than the target's own makes its extra ones in float64."""
+        vector = super().narrow(vector, max(count, vector.type.count // self.lanes.target.wide_registers))
+        widened = storage.resize(self.builder, vector, ir.VectorType(FLOATS[64], vector.type.count))
+        return super().narrow(widened, count)
 
     def add(self, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
         return add_to_sum(self.builder, parts, storage.resize(self.builder, term, parts[0].type))

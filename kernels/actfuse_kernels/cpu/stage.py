@@ -34,6 +34,8 @@ class Walk(NamedTuple):
     """How a stage goes through its tiles."""
 
     across: bool
+    registers: int
+    """In a wide step."""
     even: bool
     """Whether the columns are few, and whole wide steps. Leaving out the code for edges then saves a fifth."""
     prefetches: bool
@@ -88,17 +90,22 @@ class _StageBuilder:
         storage.store(builder, builder.zext(lanes.any(doubted), I64), builder.add(self.state, I64(8 * DOUBTED)))
 
     def stretches(self, head: ir.Value | None = None) -> Iterator[tuple[Lanes, Bounds, bool]]:
-        """The columns in wide steps; those before `head` and at the end go a register at a time, under a mask."""
-        builder, wide, narrow = self.builder, self.frame.wide_lanes(), self.frame.lanes(1)
+        """The columns in wide steps; those before `head` and at the end go a register at a time.
+
+        Each stretch says whether it needs a mask. Without AVX-512 that is dear, so whole registers go without.
+        """
+        builder, wide, narrow = self.builder, self.frame.lanes(self.walk.registers), self.frame.lanes(1)
         if self.walk.even:
             yield wide, (I64(0), self.columns, wide.width), False
             return
         start = I64(0) if head is None else head
-        stop = builder.add(start, builder.and_(builder.sub(self.columns, start), I64(-wide.width)))
         if head is not None:
             yield narrow, (I64(0), head, narrow.width), True
-        yield wide, (start, stop, wide.width), False
-        yield narrow, (stop, self.columns, narrow.width), True
+        for lanes in [wide] if self.frame.target.has("avx512f") else [wide, narrow]:
+            stop = builder.add(start, builder.and_(builder.sub(self.columns, start), I64(-lanes.width)))
+            yield lanes, (start, stop, lanes.width), False
+            start = stop
+        yield narrow, (start, self.columns, narrow.width), True
 
     def head(self, row: ir.Value) -> ir.Value:
         """How many columns come before the first whole cache line."""
