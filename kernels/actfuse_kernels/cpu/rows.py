@@ -47,6 +47,8 @@ ACROSS_FROM = 8
 """With fewer rows side by side than this, it is quicker to gather each row."""
 SHORT_ROW, SHORT_ROW_WITH_TWO_SUMS = 2, 2.5
 """Rows that fill fewer registers than this are quicker to gather side by side than to reduce one by one."""
+SHORT_RAGGED_ROW_ON_AVX2 = 4
+"""For a row that ends under a mask, which is dear there, and a program with several sums."""
 ACROSS_DEPTH = 16
 """How far a tile reaches along rows that lie side by side."""
 NARROW_BLOCK, NARROW_UP_TO = 256, 2048
@@ -119,9 +121,11 @@ def _step_registers(filled: int) -> int:
 
 
 def _is_short(program: Program, plan: RowPlan) -> bool:
-    sums = max(sum(node.op == "row_sum" for node in stage.reductions) for stage in stages(program))
+    sums = [sum(node.op == "row_sum" for node in stage.reductions) for stage in stages(program)]
     registers = plan.shape[-1] * program.format.width / host().register_bits
-    return registers < (SHORT_ROW_WITH_TWO_SUMS if sums > 1 else SHORT_ROW)
+    if host().register_bits == 256 and sum(sums) > 1 and not registers.is_integer():
+        return registers < SHORT_RAGGED_ROW_ON_AVX2
+    return registers < (SHORT_ROW_WITH_TWO_SUMS if max(sums) > 1 else SHORT_ROW)
 
 
 def _cut(plan: RowPlan, threads: int, *, is_large: bool, is_short: bool) -> tuple[Grid, bool]:
