@@ -29,7 +29,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m bench",
         description=__doc__,
-        epilog="suites:\n" + "\n".join(f"  {name:18}{suite.title}" for name, suite in SUITES.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:21}{suite.title}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     cpus = len(launch.usable_cpus())

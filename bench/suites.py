@@ -63,6 +63,11 @@ def _on_zen4(suite: Suite) -> Suite:
     return replace(suite, title=f"{suite.title}, on Zen 4", runs_on=lambda threads: host().cpu == "znver4")
 
 
+def _without_avx512(suite: Suite) -> Suite:
+    title = f"{suite.title}, on a processor without AVX-512"
+    return replace(suite, title=title, runs_on=lambda threads: host().register_bits == 256)
+
+
 def _only(*variants: str) -> Callable[[Row], bool]:
     return lambda row: row.variant in variants
 
@@ -104,6 +109,24 @@ _NINE = Suite(
     plotted=True,
 )
 
+_CATALOGUE = Suite(
+    "The rest of the catalogue, float32 forward",
+    [name for name in ACTIVATIONS if name not in THE_NINE],
+    _sizes(cases.forward),
+    [
+        Target(
+            "Speed-up over the fastest peer, unless within 1.2× of a copy",
+            speed_up,
+            at_least=1,
+            # A row that meets both conditions stays in, so that there is a figure to show.
+            covers=lambda row: (copies(row) or np.inf) > 1.2 or (speed_up(row) or 0) >= 1,
+        )
+    ],
+    "Where a peer has no such function, it runs the usual expression. The inverse functions get the "
+    "normal inputs mapped into their domain.",
+    plotted=True,
+)
+
 _LARGE = Suite(
     "Arrays beyond the cache, float32 with out=",
     CORE,
@@ -125,14 +148,26 @@ _VALUES = Suite(
     runs_on=lambda threads: threads == 1,
 )
 
+_SOFTMAX = Suite(
+    "Softmax, float32",
+    ("softmax",),
+    {
+        f"{shape}, axis {axis}": partial(cases.rows, shape=shape, axis=axis)
+        for axis in (1, 0)
+        for shape in ((4096, 128), (2048, 2048), (8, 128256), *[(65536, 3), (16384, 16)] * axis)
+    },
+    [
+        Target("Speed-up over the fastest peer", speed_up, at_least=1),
+        Target("Speed-up over SciPy", speed_over(NUMPY), at_least=3),
+    ],
+)
+
 SUITES = {
     "nine": _NINE,
     "nine-zen4": _on_zen4(_NINE),
     "nine-no-avx512": replace(
-        _NINE,
-        title="The nine, float32 forward, on a processor without AVX-512",
+        _without_avx512(_NINE),
         note="No library is restricted here, unlike in `avx2`, so this suite runs only on such a processor.",
-        runs_on=lambda threads: host().register_bits == 256,
     ),
     "nine-intel": replace(_NINE, title="The nine, float32 forward, on Intel", runs_on=lambda threads: _on_intel()),
     "float64": _forward_in("float64", "Errors here are distances from a float64 reference, which errs too."),
@@ -144,23 +179,8 @@ SUITES = {
         "PyTorch's backward operator is called without autograd. For sigmoid and tanh it reads the saved "
         "output, which costs no exponential and loses the tails; actfuse starts from the input.",
     ),
-    "catalogue": Suite(
-        "The rest of the catalogue, float32 forward",
-        [name for name in ACTIVATIONS if name not in THE_NINE],
-        _sizes(cases.forward),
-        [
-            Target(
-                "Speed-up over the fastest peer, unless within 1.2× of a copy",
-                speed_up,
-                at_least=1,
-                # A row that meets both conditions stays in, so that there is a figure to show.
-                covers=lambda row: (copies(row) or np.inf) > 1.2 or (speed_up(row) or 0) >= 1,
-            )
-        ],
-        "Where a peer has no such function, it runs the usual expression. The inverse functions get the "
-        "normal inputs mapped into their domain.",
-        plotted=True,
-    ),
+    "catalogue": _CATALOGUE,
+    "catalogue-no-avx512": _without_avx512(_CATALOGUE),
     "threads": Suite(
         "Thread scaling, float32",
         THE_NINE,
@@ -257,19 +277,8 @@ SUITES = {
         ratios={"÷ separate": cost},
         baseline="separate arrays",
     ),
-    "softmax": Suite(
-        "Softmax, float32",
-        ("softmax",),
-        {
-            f"{shape}, axis {axis}": partial(cases.rows, shape=shape, axis=axis)
-            for axis in (1, 0)
-            for shape in ((4096, 128), (2048, 2048), (8, 128256), *[(65536, 3), (16384, 16)] * axis)
-        },
-        [
-            Target("Speed-up over the fastest peer", speed_up, at_least=1),
-            Target("Speed-up over SciPy", speed_over(NUMPY), at_least=3),
-        ],
-    ),
+    "softmax": _SOFTMAX,
+    "softmax-no-avx512": _without_avx512(_SOFTMAX),
     "sass": Suite(
         "GPU instructions an element, forward on sm_90",
         THE_NINE,
