@@ -97,12 +97,11 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         stage = passes[level]
         arrays = [array for array in [*stage.inputs, *[output] * stage.touches_output] if array in plan.arrays]
         own = _one_per_row(plan, grid) if stage.outputs and not any(plan.strides[output][plan.row_start :]) else grid
-        width, lanes = own.shape[own.column_axis], host().register_bits // program.format.width
-        registers = _step_registers(width // lanes)
-        even = width < ALIGN_FROM and math.gcd(width, own.columns) % (registers * lanes) == 0
+        width = own.shape[own.column_axis]
+        even = width < ALIGN_FROM and width % WIDEST_STEP == own.columns % WIDEST_STEP == 0
         # A block of whole rows stays in the cache, so one stage fetches the next. Rows side by side seldom fit.
         prefetches = bytes_touched(plan) >= PREFETCH_TILES_FROM_BYTES if across else is_large and computes_most
-        walk = Walk(across, registers, even, prefetches)
+        walk = Walk(across, _step_registers(width, program.format), even, prefetches)
         build = partial(build_stage, program, passes, level, plan.elements, walk=walk)
         kernel = kernel_address(program, (plan.elements, walk, carrying, level, len(passes)), build)
         count = len(plan.elements) + program.parameter_count + 1
@@ -115,9 +114,10 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
     return launcher(_join(program.format, plan, grid, passes, tables), plan.size)
 
 
-def _step_registers(filled: int) -> int:
+def _step_registers(columns: int, format: Format) -> int:
     """A stage has no pipeline to hide its latency, so with AVX2 it takes four too, if the columns fill them."""
-    return 4 if filled >= 4 and host().has("avx2") else host().wide_registers
+    is_filled = columns * format.width >= 4 * host().register_bits
+    return 4 if is_filled and host().has("avx2") else host().wide_registers
 
 
 def _is_short(program: Program, plan: RowPlan) -> bool:
