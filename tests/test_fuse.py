@@ -146,6 +146,8 @@ def test_numpys_functions_are_within_2_ulp_everywhere(name):
         (lambda x: (x + abs(x)) * af.sigmoid(abs(x) + x), lambda x: af.silu(x + abs(x))),
         (lambda x: x / (1 + np.exp(-1.702 * x)), lambda x: x * af.sigmoid(1.702 * x)),
         (lambda x: x / (1 + np.exp(x)), lambda x: x * af.sigmoid(-x)),
+        (lambda x: x * np.exp(x) / (1 + np.exp(x)), lambda x: af.silu(x)),
+        (lambda x: np.exp(x) * 2 / (np.exp(x) + 1), lambda x: 2 * af.sigmoid(x)),
         (lambda x: np.log(af.sigmoid(x)), lambda x: af.log_sigmoid(x)),
         (lambda x: np.log(1 - 1 / (1 + np.exp(-x))), lambda x: af.log_sigmoid(-x)),
         (lambda x: 1 - af.sigmoid(x), lambda x: af.sigmoid(-x)),
@@ -202,6 +204,12 @@ def test_kinks_follow_their_rules_and_an_untaken_branch_poisons_nothing(backend,
     np.testing.assert_array_equal(on(backend, af.fuse(function).backward, 1.0, np.array(x, "float32")), slope)
 
 
+@pytest.mark.parametrize(("count", "x"), [(-2, 1e20), (-3, -1e13), (-8, 1e5), (-3, -np.inf)])
+def test_a_negative_power_reaches_the_subnormals(backend, count, x):
+    x = np.array([x, 2], "float32")
+    assert ulp_error(on(backend, af.fuse(lambda x: x**count), x), x.astype(float) ** count).max() <= 1
+
+
 def test_several_outputs_with_a_mask(backend):
     x, y, keep, da, db = normal((6, 50)), normal(50, seed=1), normal((6, 1)) > 0, normal((6, 50), seed=2), 2.0
     a, b = on(backend, two_outputs, x, y, keep)
@@ -247,6 +255,59 @@ def test_augmented_assignment_writes_no_operand():
 
     x = np.ones(3)
     assert update(x).tolist() == [3] * 3 and x.tolist() == [1] * 3
+
+
+def add_and_halve(h, b):
+    h += b
+    h /= 2
+
+
+def by_a_helper(x, y, *, k):
+    h = af.silu(x)
+    add_and_halve(h, y)
+    return h
+
+
+def by_a_loop(x, y, *, k):
+    a, b = x * k, np.clip(k, a_min=y, a_max=9)
+    for each in (a, b):
+        each **= 2
+        each -= k
+    return a + b
+
+
+def by_a_second_name(x, y, *, k):
+    h, mask = x + y, x > 0
+    same_h, same_mask = h, mask
+    h *= y
+    mask &= y > 0
+    mask |= y < -2
+    return np.where(same_mask, same_h, 0)
+
+
+def of_a_scalar(x, y, *, k):
+    first = second = k * 2
+    second += 1
+    first *= x
+    return first + second * y + k
+
+
+def with_a_spare_update(x, y, *, k):
+    total = x * k
+    y *= 2
+    total += y
+    x *= x
+    return total
+
+
+@pytest.mark.parametrize("function", [by_a_helper, by_a_loop, by_a_second_name, of_a_scalar, with_a_spare_update])
+def test_augmented_assignment_gives_numpys_result(function):
+    x, y = normal((2, 50), "float64")
+    assert_same_bits(af.fuse(function)(x, y, k=0.75), function(x.copy(), y.copy(), k=0.75))
+
+
+def test_an_update_in_a_helper_has_its_gradient():
+    assert af.fuse(by_a_helper).backward(1.0, 0.0, 3.0, k=1) == (0.25, 0.5)
 
 
 def test_a_derivative_and_a_backward_pass_can_be_fused():
@@ -336,6 +397,8 @@ def test_too_many_activations_are_refused_before_they_are_compiled():
         (lambda x: math.exp(x), TypeError, "NumPy's exp"),
         (lambda x: x[0], TypeError, "one element"),
         (lambda x: x.sum(), AttributeError, "has no .sum"),
+        (lambda x: add_and_halve(x, 1) or x, TypeError, "changes x in place under another name"),
+        (lambda x, *, a="tanh": af.gelu(x, approximate=a), TypeError, "approximate is <a number .* not a constant>"),
         (lambda x: x**0.5, TypeError, r"np\.sqrt"),
         (lambda x: x & 1, TypeError, "join truth values"),
         (lambda x: x * np.ma.masked, TypeError, "MaskedConstant"),

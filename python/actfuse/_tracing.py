@@ -26,9 +26,9 @@ def trace(
     budget = Budget()
     inputs = [Value("input", "float", FLOAT64, data=index) for index in range(len(operands))]
     scalars = [Value("parameter", "float", FLOAT64, data=index) for index in range(len(parameters))]
+    stand_ins = [Traced(node, budget, "operand") for node in inputs]
     returned = function(
-        *(Traced(node, budget) for node in inputs),
-        **{name: Traced(node, budget) for name, node in zip(parameters, scalars, strict=True)},
+        *stand_ins, **{name: Traced(node, budget, "scalar") for name, node in zip(parameters, scalars, strict=True)}
     )
     results = returned if isinstance(returned, tuple) else (returned,)
     if not results or any(result is None or isinstance(result, list | tuple | dict) for result in results):
@@ -39,6 +39,12 @@ def trace(
             f"a fused function may have {MAX_ARRAYS} and {MAX_PARAMETERS}"
         )
     outputs = tuple(map(number, results))
+    for operand, stand_in in zip(operands, stand_ins, strict=True):
+        if stand_in.lost_an_update:
+            raise TypeError(
+                f"{name} changes {operand} in place under another name, but an operand is never written; "
+                f"assign the new value instead, as in {operand} = {operand} + 1"
+            )
     # Inner fused functions have counted as one operation each so far.
     Budget().spend(sum(1 for node in walk(outputs) if node.args))
     outputs = rewrites.stabilize(outputs) if stabilize else outputs

@@ -181,6 +181,8 @@ REFUSED = [
     (lambda out: af.silu(X, out=out.numpy()), TypeError, "out is of type numpy.ndarray"),
     (lambda out: af.silu(X, beta=torch.tensor(2.0), out=out), TypeError, "beta is of type torch.Tensor"),
     (lambda out: af.silu(X, beta=torch.nn.Parameter(X[0])), TypeError, "Parameters have no gradient"),
+    (lambda out: af.fuse(lambda x: torch.sigmoid(x))(X, out=out), TypeError, r"PyTorch's sigmoid\(\); write it with"),
+    (lambda out: af.fuse(lambda x: X * x)(X, out=out), TypeError, "Pass an array as a positional argument"),
     (lambda out: af.silu(X, beta=-1.0, out=out), ValueError, "beta is -1.0"),
     (lambda out: af.swiglu(X, X, limit=np.inf, out=out), ValueError, "limit is inf"),
     (lambda out: af.silu(X.to(torch.complex64).conj(), out=out), TypeError, "x has dtype complex64"),

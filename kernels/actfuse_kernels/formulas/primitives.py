@@ -8,7 +8,7 @@ from functools import lru_cache
 from .. import graph
 from ..elementary import exponential, logarithm
 from ..elementary.basic import at_least, at_most, is_nan, keep_nan
-from ..graph import Operand, Value, formula, where
+from ..graph import Operand, Value, formula, rarely, where
 from ..graph.gradient import Flow
 
 
@@ -93,11 +93,18 @@ def power(x: Value, count: int) -> Value:
 
 @lru_cache(maxsize=64)
 def _power(count: int) -> Primitive:
-    def body(x: Value) -> Value:
+    def by_squaring(x: Value) -> Value:
         result = x.like(1)
         for bit in f"{abs(count):b}":
             result = result * result * x if bit == "1" else result * result
-        return 1 / result if count < 0 else result
+        return result
+
+    def body(x: Value) -> Value:
+        result = by_squaring(x)
+        if count >= -1:
+            return result if count > 0 else 1 / result
+        # Where that overflows, its reciprocal may still be subnormal.
+        return rarely(abs(result).equals(math.inf), by_squaring(1 / x), 1 / result)
 
     return Primitive(body, lambda flow, x: iter([(x, flow.times(power(x, count - 1) * count))]))
 

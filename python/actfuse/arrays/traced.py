@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Budget:
 def number(operand: Any) -> Value:
     """An operand as a float node. A truth value counts as 0 or 1."""
     if isinstance(operand, Traced):
-        return where(operand.node, 1, 0) if operand.node.kind == "bool" else operand.node
+        node = operand.read()
+        return where(node, 1, 0) if node.kind == "bool" else node
     if (type(operand) is np.ndarray or isinstance(operand, np.generic)) and operand.ndim == 0:
         operand = operand.item()
     if isinstance(operand, numbers.Real):
@@ -60,7 +61,7 @@ def number(operand: Any) -> Value:
 
 def truth(operand: Any) -> Value:
     """An operand as a bool node. A number is true unless it is 0."""
-    return operand.node if isinstance(operand, Traced) and operand.node.kind == "bool" else number(operand).differs(0)
+    return operand.read() if isinstance(operand, Traced) and operand.node.kind == "bool" else number(operand).differs(0)
 
 
 def _logical(operand: Any) -> Value:
@@ -129,13 +130,44 @@ _SUPPORTED = (
 )
 
 
+Role = Literal["operand", "array", "scalar"]
+"""An array is computed from an operand. A scalar is a parameter, or computed from those alone."""
+
+
+def _role_of_result(arguments: Iterable[Any]) -> Role:
+    return "array" if any(isinstance(a, Traced) and a.role != "scalar" for a in arguments) else "scalar"
+
+
+def _augmented(function: Callable[[Any, Any], Any]) -> Callable[[Traced, Any], Any]:
+    return lambda self, other: self.assign(function(self, other))
+
+
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     """One element of an operand, or a parameter, or something computed from them."""
 
-    __slots__ = ("budget", "node")
+    __slots__ = ("_reads", "_updates", "budget", "node", "role")
 
-    def __init__(self, node: Value, budget: Budget) -> None:
-        self.node, self.budget = node, budget
+    def __init__(self, node: Value, budget: Budget, role: Role) -> None:
+        self.node, self.budget, self.role = node, budget, role
+        self._reads = 0
+        self._updates: list[tuple[Traced, int]] = []
+
+    def read(self) -> Value:
+        self._reads += 1
+        return self.node
+
+    def assign(self, result: Traced) -> Traced:
+        """The end of `+=` and its kin. As in NumPy, an array changes under all its names. An operand never does."""
+        if self.role == "array":
+            self.node, self._reads = result.node, 0
+            return self
+        self._updates.append((result, self._reads))
+        return result
+
+    @property
+    def lost_an_update(self) -> bool:
+        """Whether the result of an augmented assignment went unused, and this was read later in its place."""
+        return any(not result._reads and self._reads > earlier_reads for result, earlier_reads in self._updates)
 
     def _record(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Traced:
         if function not in _NUMPY or keywords.keys() - (_BOUNDS if function is np.clip else set()):
@@ -146,7 +178,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         if function is np.where and len(args) != 3:
             raise TypeError("a fused function needs all three arguments of np.where(condition, a, b)")
         self.budget.spend()
-        return Traced(_NUMPY[function](*args, **keywords), self.budget)
+        return Traced(_NUMPY[function](*args, **keywords), self.budget, _role_of_result([*args, *keywords.values()]))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Traced:
         return self._record(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
@@ -154,11 +186,16 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Traced:
         return self._record(function, args, keywords)
 
-    def _rebind(self, other: Any) -> Any:
-        """`y += x` means `y = y + x`: an operand is never written."""
-        return NotImplemented
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(f"a fused function cannot use PyTorch's {function.__name__}(); {_SUPPORTED}")
 
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __iand__ = __ior__ = _rebind
+    __iadd__, __isub__, __imul__ = _augmented(operator.add), _augmented(operator.sub), _augmented(operator.mul)
+    __itruediv__, __ipow__ = _augmented(operator.truediv), _augmented(operator.pow)
+    __iand__, __ior__ = _augmented(operator.and_), _augmented(operator.or_)
+
+    def __repr__(self) -> str:
+        return "<a number from a fused function's arguments, not a constant>"
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -186,7 +223,7 @@ def apply(
     budget = next(operand.budget for operand in operands + parameters if isinstance(operand, Traced))
     budget.spend()
     results = operation.trace(*map(number, operands), *_parameter_nodes(operation.parameters, parameters))
-    return tuple(Traced(result, budget) for result in results)
+    return tuple(Traced(result, budget, _role_of_result(operands)) for result in results)
 
 
 def _parameter_nodes(parameters: tuple[Parameter, ...], values: tuple[Any, ...]) -> list[Value]:
