@@ -102,6 +102,13 @@ def test_the_gpu_pays_from_where_it_keeps_winning(gpu_seconds, size):
     assert races[0].gigabytes_a_second(bench.CPU) == pytest.approx(80e-9, abs=0)
 
 
+def test_a_function_may_go_by_its_other_name(capsys):
+    assert main(["check", "silu", "softplus", "--dtypes", "float16"]) == 0
+    expected = capsys.readouterr().out
+    assert main(["check", "swish", "softrelu", "silu", "--dtypes", "float16"]) == 0
+    assert capsys.readouterr().out == expected
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

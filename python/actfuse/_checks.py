@@ -79,7 +79,8 @@ def _read_parameter(parameter: Parameter, value: Any) -> float:
         return number
     raise TypeError(
         f"{parameter.name} is of type {type_name(value)}; it must be a real scalar on the host, such as a float. "
-        "Parameters have no gradient: make it an operand of an actfuse.fuse function if it needs one"
+        "Parameters have no gradient: if it needs one, apply it yourself, as in softmax(x * scale), "
+        "or make it an operand of an elementwise actfuse.fuse function"
     )
 
 

@@ -14,6 +14,8 @@ from .._catalogue import ACTIVATIONS
 from .._checks import FLOAT_DTYPES
 from . import bench, check, info
 
+_ALIASES = {"softrelu": "softplus", "swish": "silu"}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 1 if a check fails or a required GPU is missing, and with 2 for bad arguments."""
@@ -85,7 +87,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _complete(parser: argparse.ArgumentParser, options: argparse.Namespace, known: Collection[str]) -> None:
-    options.functions = list(dict.fromkeys(options.functions))
+    options.functions = list(dict.fromkeys(_ALIASES.get(name, name) for name in options.functions))
     if unknown := [name for name in options.functions if name not in known]:
         parser.error(f"no function is called {unknown[0]!r}; choose from {', '.join(known)}")
     usable = [dtype for dtype in FLOAT_DTYPES if dtype != "bfloat16"]
