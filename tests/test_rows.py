@@ -66,6 +66,27 @@ def test_backward_agrees_with_the_reference(backend, name, data):
     assert not got[~kept].any()
 
 
+@pytest.mark.parametrize("length", [8, 24, 64])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_one_hot_gradient_of_softmax_is_within_the_bound(length, axis):
+    """It is a product of two shares, so any rounding in their total counts twice. Sharp rows round the most."""
+    x, scale = normal(((1 << 21) // length, length), scale=33), float(np.float32(0.3))
+    dy = normal(x.shape, seed=1) * (np.arange(length) == 0)
+    p = reference.softmax(x.astype(float), scale=scale)
+    exact = -scale * p * (p * dy)[:, :1]
+    got = af.softmax.backward(*(a if axis else a.T.copy() for a in (dy, x)), scale=scale, axis=axis)
+    assert ulp_error(got if axis else got.T, exact)[:, 1:].max() <= 8
+
+
+def test_a_float64_gradient_of_softmax_is_within_the_bound_of_mpmath(backend):
+    x = np.array([27, -18, 32, 5, 20, 78, -22, -12, -8, 17, 39, 3, 16, 6, -8, -5]) / 10
+    dy = np.array([-4, 12, 7, 1, -4, 21, 3, 0, -15, -6, 4, -6, -1, 4, 12, 16]) / 10
+    with mp.workdps(40):
+        p = np.array([mp.exp(value) for value in x]) / mp.fsum(map(mp.exp, x))
+        errors = abs(p * (dy - p @ dy) - on(backend, af.softmax.backward, dy, x))
+        assert (errors <= 8 * np.spacing((p * (abs(dy) + p @ abs(dy))).astype(float))).all()
+
+
 @each_function
 @pytest.mark.parametrize(
     ("shape", "axis"), [((2, 1 << 20), 1), ((1 << 17, 9), 0), ((1 << 16, 6), 1), ((333, 128), 0), ((333, 128), 1)]

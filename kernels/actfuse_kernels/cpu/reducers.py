@@ -17,7 +17,7 @@ MAX_BLOCK = 1024
 OVERHANG = 16
 """A vector of the state may reach this far past the last row."""
 PLANE = MAX_BLOCK + OVERHANG
-MAX_REDUCTIONS = 3
+MAX_REDUCTIONS = 4
 DOUBTED = 2 * MAX_REDUCTIONS * PLANE
 """The word after the planes: whether the stage's `doubt` held for a row."""
 
@@ -51,6 +51,10 @@ class Reducer:
     def add(self, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
         return [self.join(parts[0], storage.resize(self.builder, term, parts[0].type))]
 
+    def merge(self, a: Sequence[ir.Value], b: Sequence[ir.Value]) -> list[ir.Value]:
+        """Two running values as one."""
+        return self.add([a[0], *map(self.join, a[1:], b[1:])], b[0])
+
     def total(self, parts: Sequence[ir.Value]) -> ir.Value:
         return parts[0]
 
@@ -60,14 +64,17 @@ class Reducer:
             vector = reduce(self.join, self.lanes.registers(vector, vector.type.count // 2))
         return vector
 
-    def across(self, vectors: Sequence[ir.Value]) -> ir.Value:
-        """Lane k of the result joins, pairwise, all the lanes of vector k."""
-        count = len(vectors)
-        even, odd = (self.lanes.of(I32)(list(range(first, 2 * count, 2))) for first in (0, 1))
-        while len(vectors) > 1:
-            pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors = [self.join(*(self.builder.shuffle_vector(*pair, half) for half in (even, odd))) for pair in pairs]
-        return vectors[0]
+    def across(self, rows: Sequence[Sequence[ir.Value]]) -> Sequence[ir.Value]:
+        """Lane k of the result merges, pairwise, all the lanes of the running value of row k."""
+        even, odd = (self.lanes.of(I32)(list(range(first, 2 * len(rows), 2))) for first in (0, 1))
+
+        def halved(a: Sequence[ir.Value], b: Sequence[ir.Value]) -> list[ir.Value]:
+            pairs = list(zip(a, b, strict=True))
+            return self.merge(*([self.builder.shuffle_vector(*pair, half) for pair in pairs] for half in (even, odd)))
+
+        while len(rows) > 1:
+            rows = list(map(halved, rows[::2], rows[1::2]))
+        return rows[0]
 
     def _address(self, part: int, row: ir.Value) -> ir.Value:
         plane = self.builder.add(self._state, I64(8 * (2 * self._index + part) * PLANE))

@@ -168,7 +168,7 @@ class _StageBuilder:
         builder, register = self.builder, self.frame.lanes(1)
         reducers = {node: self.reducer(node, register) for node in self.stage.reductions}
         partials = {
-            node: cgutils.alloca_once(builder, reducer.start()[0].type, register.width)
+            node: [cgutils.alloca_once(builder, part.type, register.width) for part in reducer.start()]
             for node, reducer in reducers.items()
         }
         read = {*self.stage.row_results, *(self.frame.leaf("input", array) for array in self.stage.inputs)}
@@ -179,10 +179,14 @@ class _StageBuilder:
             with count_up(builder, I64(0), count, 1) as lane:
                 row_values = {node: builder.extract_element(vector, lane) for node, vector in vectors.items()}
                 for node, parts in self.run_row(builder.add(first, lane), row_values).items():
-                    builder.store(reducers[node].total(parts), builder.gep(partials[node], [lane]))
+                    for part, slots in zip(parts, partials[node], strict=True):
+                        builder.store(part, builder.gep(slots, [lane]))
             for node, reducer in reducers.items():
-                by_row = [builder.load(builder.gep(partials[node], [I64(lane)])) for lane in range(register.width)]
-                reducer.store(reducer.add(reducer.load(first), reducer.across(by_row)), first)
+                by_row = [
+                    [builder.load(builder.gep(slots, [I64(lane)])) for slots in partials[node]]
+                    for lane in range(register.width)
+                ]
+                reducer.store(reducer.merge(reducer.load(first), reducer.across(by_row)), first)
 
     def run_row(self, row: ir.Value, row_values: Values) -> dict[Value, list[ir.Value]]:
         """Each reduction's running value, a register wide."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..elementary.constants import LN2
 from ..elementary.exponential import nearest_multiple, reduce
 from ..elementary.logarithm import log1p
-from ..elementary.twofold import divide, two_product
+from ..elementary.twofold import Twofold, divide, two_product, two_sum
 from ..graph import Operand, Value, fma, rarely, where
 from ..graph.rows import RowFunction, carry, row_max, row_sum
 
@@ -31,6 +31,8 @@ class Row(NamedTuple):
 
     That leaves room for a subnormal share, but not for a smaller one, which a gradient may bring back into range.
     """
+    sums_exactly: bool = False
+    """For a product of two shares, which would double every rounding in their total. Not with `fixes_lift`."""
 
     @property
     def top(self) -> Value:
@@ -64,20 +66,32 @@ class Row(NamedTuple):
         """e^(scale·x), times a factor that the whole row shares."""
         return self.kept(self._exp(self.x - self._unless_usual(self._if_large(self.top, 0), 0)))
 
-    def _share(self, lift: Operand) -> Value:
-        """lift·weight / total, by a reciprocal in two parts, so that a lone entry gets exactly 1."""
+    @property
+    def _total(self) -> Twofold:
+        """Weights that are cut to half of the top's bits add up without rounding, and so little is left."""
         weight = carry(self.weight)
-        inverse, remainder = divide(weight.like(1), row_sum(weight))
-        return fma(weight, inverse * lift, weight * (remainder * inverse * lift))
+        if not self.sums_exactly:
+            return Twofold(row_sum(weight))
+        cutter = 2.0 ** (LIFT + weight.format.fraction_bits // 2)
+        coarse = (weight + cutter) - cutter
+        return Twofold(*two_sum(row_sum(coarse), row_sum(weight - coarse)))
+
+    def _over_total(self, weight: Value) -> Value:
+        """By a reciprocal in two parts, so that a lone entry gets exactly 1."""
+        total, error = self._total
+        inverse, remainder = divide(total.like(1), total)
+        remainder = remainder if error is None else fma(-inverse, error, remainder)
+        return fma(weight, inverse, weight * (remainder * inverse))
 
     @property
     def share(self) -> Value:
-        return self._share(1)
+        return self._over_total(carry(self.weight))
 
     def times_share(self, factor: Value, scale: Value) -> Value:
         """share·factor·scale. A tiny share stays lifted until the end, since they may bring it back into range."""
-        tiny = self.share < self.x.format.smallest_normal * 2.0 ** (LIFT - 22)
-        return self._share(where(tiny, 2.0**LIFT, 1)) * factor * scale * where(tiny, 2.0**-LIFT, 1)
+        weight = carry(self.weight)
+        tiny = weight < self._total.high * (weight.format.smallest_normal * 2.0 ** (LIFT - 22))
+        return self._over_total(weight * where(tiny, 2.0**LIFT, 1)) * factor * scale * where(tiny, 2.0**-LIFT, 1)
 
     @property
     def gap(self) -> Value:
@@ -104,7 +118,7 @@ def softmax(x: Value, keep: Value, scale: Value) -> Value:
 
 
 def softmax_backward(dy: Value, x: Value, keep: Value, scale: Value) -> Value:
-    row = Row(x, keep, scale)
+    row = Row(x, keep, scale, sums_exactly=True)
     return row.kept(row.times_share(dy - row_sum(row.kept(row.times_share(dy, x.like(1)))), scale))
 
 
