@@ -16,6 +16,7 @@ from importlib import util
 from pathlib import Path
 from typing import NamedTuple
 
+from actfuse import get_num_threads
 from actfuse._checks import FLOAT_DTYPES
 from actfuse._timing import format_table
 from actfuse_kernels import cuda
@@ -28,6 +29,8 @@ _ACTFUSE = (sys.executable, "-m", "actfuse")
 _PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "-rfE")
 _SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
 _TAIL_LINES = 12
+_MOST_WORKERS = 8
+"""Each opens a CUDA context."""
 
 
 class Step(NamedTuple):
@@ -72,13 +75,13 @@ def run(step: Step, deadline: float, environment: dict[str, str]) -> Outcome:
 
 def shared_tests() -> list[str]:
     """The files with tests that run on every back end."""
-    files = (path for path in sorted((ROOT / "tests").rglob("test_*.py")) if path.parent.name != "cuda")
+    files = (path for path in sorted((ROOT / "tests").rglob("test_*.py")) if path.parent.name not in ("cuda", "torch"))
     return [str(path) for path in files if re.search(r"def test.*\(backend", path.read_text(encoding="utf-8"))]
 
 
 def checks(sanitizer: str | None) -> list[Step]:
     """These run side by side."""
-    workers = ["-n", str(max(2, (os.cpu_count() or 1) // 2))] if util.find_spec("xdist") else []
+    workers = ["-n", str(min(max(2, get_num_threads() // 2), _MOST_WORKERS))] if util.find_spec("xdist") else []
     chosen = ["-k", "gpu or cuda", "tests/cuda", "--ignore", "tests/cuda/test_compile.py", *shared_tests()]
     chosen += ["tests/torch/test_cuda.py"] * (util.find_spec("torch") is not None)
     steps = [
