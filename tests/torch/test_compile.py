@@ -254,5 +254,6 @@ def test_an_exported_module_runs_and_has_gradients(strict):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has dropped torch.jit.trace")
 def test_a_trace_records_the_call_and_not_its_result():
     assert_same(torch.jit.trace(lambda x: af.silu(x), randn(2))(randn(5, seed=1)), af.silu(randn(5, seed=1)))

@@ -227,7 +227,8 @@ def test_a_patched_mlp_exports_with_its_own_argument_names():
 
 
 def test_a_patched_model_compiles_whole():
-    model, x = nn.Sequential(MLP(), nn.PReLU(), nn.Softmax(np.int64(1)), nn.GLU()), randn(2, 4, requires_grad=True)
+    model, x = nn.Sequential(MLP(), nn.PReLU(), nn.Softmax(1), nn.GLU()), randn(2, 4, requires_grad=True)
+    model[2].dim = np.int64(1)  # the constructor refuses this in PyTorch 2.16
     patch(model)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     assert_same(value_and_gradients(compiled, x), value_and_gradients(model, x))
