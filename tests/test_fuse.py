@@ -306,8 +306,50 @@ def test_augmented_assignment_gives_numpys_result(function):
     assert_same_bits(af.fuse(function)(x, y, k=0.75), function(x.copy(), y.copy(), k=0.75))
 
 
+def of_a_scalar_operand(x, y, *, k):
+    first = second = 1 - y
+    second *= x
+    spare = y
+    spare *= k
+    return first + second + y
+
+
+@pytest.mark.parametrize("y", [0.25, np.float64(0.25)])
+@pytest.mark.parametrize("function", [by_a_loop, of_a_scalar_operand])
+def test_augmented_assignment_changes_no_scalar(function, y):
+    x, fused = normal(50, "float64"), af.fuse(function)
+    expected = function(x, y, k=0.75)
+    assert_same_bits(fused(x, y, k=0.75), expected)
+    assert_same_bits(af.fuse(lambda x, *, y: fused(x, y, k=0.75))(x, y=y), expected)
+
+
+def test_an_outer_function_passes_on_that_an_operand_is_a_scalar():
+    def twice(x, y):
+        first = second = 1 - y
+        second *= x
+        return first + second
+
+    x, inner = normal(50, "float64"), af.fuse(twice)
+    outer = af.fuse(lambda x, y: inner(x, y * 2))
+    assert_same_bits(outer(x, 0.25), twice(x, 0.5))
+    assert_same_bits(outer(x, x), twice(x, x * 2))
+
+
+def test_a_function_with_no_second_name_is_run_once():
+    runs = []
+
+    @af.fuse
+    def accumulate(x, y):
+        runs.append(1)
+        total = x * 2
+        total += y
+        return total
+
+    assert (accumulate(1.0, 2.0), accumulate([1.0], 2.0), accumulate([1.0], [2.0]), len(runs)) == (4, 4, 4, 1)
+
+
 def test_an_update_in_a_helper_has_its_gradient():
-    assert af.fuse(by_a_helper).backward(1.0, 0.0, 3.0, k=1) == (0.25, 0.5)
+    assert af.fuse(by_a_helper).backward(1.0, [0.0], 3.0, k=1) == (0.25, 0.5)
 
 
 def test_a_derivative_and_a_backward_pass_can_be_fused():

@@ -1,8 +1,8 @@
 """From a user's Python function to an operation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,23 +12,41 @@ from actfuse_kernels.graph.value import walk
 
 from ._checks import check_parameters
 from .arrays import host
-from .arrays.traced import Budget, Checked, Traced, number
+from .arrays.traced import Checked, Ledger, Traced, number
 
 MAX_ARRAYS = 24
 """Operands and outputs together."""
 MAX_PARAMETERS = 24
 
 
+class Trace(NamedTuple):
+    operation: Operation
+    returns_tuple: bool
+    is_general: bool
+    """Whether it holds whichever operands are scalars."""
+    overwritten: tuple[str, ...]
+    """The operands that the function needs to change in place."""
+
+
 def trace(
-    function: Callable[..., Any], name: str, operands: tuple[str, ...], parameters: tuple[str, ...], stabilize: bool
-) -> tuple[Operation, bool]:
-    """The operation, and whether the function returns a tuple. The function is called once, whatever the dtypes."""
-    budget = Budget()
+    function: Callable[..., Any],
+    name: str,
+    operands: tuple[str, ...],
+    parameters: tuple[str, ...],
+    stabilize: bool,
+    scalar_operands: Container[str] = (),
+) -> Trace:
+    """The function is called once, whatever the dtypes."""
+    ledger = Ledger()
     inputs = [Value("input", "float", FLOAT64, data=index) for index in range(len(operands))]
     scalars = [Value("parameter", "float", FLOAT64, data=index) for index in range(len(parameters))]
-    stand_ins = [Traced(node, budget, "operand") for node in inputs]
+    stand_ins = {
+        name: Traced(node, ledger, "scalar" if name in scalar_operands else "operand")
+        for name, node in zip(operands, inputs, strict=True)
+    }
     returned = function(
-        *stand_ins, **{name: Traced(node, budget, "scalar") for name, node in zip(parameters, scalars, strict=True)}
+        *stand_ins.values(),
+        **{name: Traced(node, ledger, "scalar") for name, node in zip(parameters, scalars, strict=True)},
     )
     results = returned if isinstance(returned, tuple) else (returned,)
     if not results or any(result is None or isinstance(result, list | tuple | dict) for result in results):
@@ -39,14 +57,8 @@ def trace(
             f"a fused function may have {MAX_ARRAYS} and {MAX_PARAMETERS}"
         )
     outputs = tuple(map(number, results))
-    for operand, stand_in in zip(operands, stand_ins, strict=True):
-        if stand_in.lost_an_update:
-            raise TypeError(
-                f"{name} changes {operand} in place under another name, but an operand is never written; "
-                f"assign the new value instead, as in {operand} = {operand} + 1"
-            )
     # Inner fused functions have counted as one operation each so far.
-    Budget().spend(sum(1 for node in walk(outputs) if node.args))
+    Ledger().spend(sum(1 for node in walk(outputs) if node.args))
     outputs = rewrites.stabilize(outputs) if stabilize else outputs
     declared = tuple(map(Parameter, parameters))
     operation = Operation(
@@ -57,7 +69,8 @@ def trace(
         shaped_like=(None,) * len(outputs),
         check=_inner_check(outputs, scalars, declared),
     )
-    return operation, isinstance(returned, tuple)
+    overwritten = tuple(name for name, stand_in in stand_ins.items() if stand_in.lost_an_update)
+    return Trace(operation, isinstance(returned, tuple), not ledger.saw_alias, overwritten)
 
 
 def _replayer(outputs: Sequence[Value], leaves: Sequence[Value]) -> Callable[..., list[Value]]:

@@ -32,11 +32,13 @@ class Checked:
         return values[self.index]
 
 
-class Budget:
-    """Counts one trace's operations, so that a runaway loop is stopped at once."""
+class Ledger:
+    """What one trace has done. Its operations are counted so that a runaway loop is stopped at once."""
 
     def __init__(self) -> None:
         self.used = 0
+        self.saw_alias = False
+        """Whether a value was read under an old name after `+=`. What that gives depends on its being a scalar."""
 
     def spend(self, count: int = 1) -> None:
         self.used += count
@@ -47,8 +49,7 @@ class Budget:
 def number(operand: Any) -> Value:
     """An operand as a float node. A truth value counts as 0 or 1."""
     if isinstance(operand, Traced):
-        node = operand.read()
-        return where(node, 1, 0) if node.kind == "bool" else node
+        return where(operand.read(), 1, 0) if operand.is_truth else operand.read()
     if (type(operand) is np.ndarray or isinstance(operand, np.generic)) and operand.ndim == 0:
         operand = operand.item()
     if isinstance(operand, numbers.Real):
@@ -61,7 +62,7 @@ def number(operand: Any) -> Value:
 
 def truth(operand: Any) -> Value:
     """An operand as a bool node. A number is true unless it is 0."""
-    return operand.read() if isinstance(operand, Traced) and operand.node.kind == "bool" else number(operand).differs(0)
+    return operand.read() if isinstance(operand, Traced) and operand.is_truth else number(operand).differs(0)
 
 
 def _logical(operand: Any) -> Value:
@@ -131,11 +132,24 @@ _SUPPORTED = (
 
 
 Role = Literal["operand", "array", "scalar"]
-"""An array is computed from an operand. A scalar is a parameter, or computed from those alone."""
+"""An array is computed from an operand. A scalar is a parameter or a scalar operand, or computed from those alone."""
+
+
+@dataclass
+class _Contents:
+    node: Value
+    reads: int = 0
+
+
+def is_scalar(operand: Any) -> bool:
+    """Whether arithmetic on this gives a number, which `+=` cannot change in place."""
+    if isinstance(operand, Traced):
+        return operand.role == "scalar"
+    return not hasattr(type(operand), "__len__") or (isinstance(operand, np.ndarray) and operand.ndim == 0)
 
 
 def _role_of_result(arguments: Iterable[Any]) -> Role:
-    return "array" if any(isinstance(a, Traced) and a.role != "scalar" for a in arguments) else "scalar"
+    return "scalar" if all(map(is_scalar, arguments)) else "array"
 
 
 def _augmented(function: Callable[[Any, Any], Any]) -> Callable[[Traced, Any], Any]:
@@ -145,29 +159,35 @@ def _augmented(function: Callable[[Any, Any], Any]) -> Callable[[Traced, Any], A
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     """One element of an operand, or a parameter, or something computed from them."""
 
-    __slots__ = ("_reads", "_updates", "budget", "node", "role")
+    __slots__ = ("_contents", "_updates", "ledger", "role")
 
-    def __init__(self, node: Value, budget: Budget, role: Role) -> None:
-        self.node, self.budget, self.role = node, budget, role
-        self._reads = 0
-        self._updates: list[tuple[Traced, int]] = []
+    def __init__(self, node: Value, ledger: Ledger, role: Role) -> None:
+        self._contents, self.ledger, self.role = _Contents(node), ledger, role
+        self._updates: list[tuple[_Contents, int]] = []
+        """The result of each augmented assignment to this, and how often this had been read by then."""
+
+    @property
+    def is_truth(self) -> bool:
+        return self._contents.node.kind == "bool"
 
     def read(self) -> Value:
-        self._reads += 1
-        return self.node
+        self._contents.reads += 1
+        self.ledger.saw_alias |= bool(self._updates)
+        return self._contents.node
 
     def assign(self, result: Traced) -> Traced:
         """The end of `+=` and its kin. As in NumPy, an array changes under all its names. An operand never does."""
         if self.role == "array":
-            self.node, self._reads = result.node, 0
-            return self
-        self._updates.append((result, self._reads))
+            self._contents.node, self._contents.reads = result._contents.node, 0
+            result._contents = self._contents
+        self._updates.append((result._contents, self._contents.reads))
         return result
 
     @property
     def lost_an_update(self) -> bool:
-        """Whether the result of an augmented assignment went unused, and this was read later in its place."""
-        return any(not result._reads and self._reads > earlier_reads for result, earlier_reads in self._updates)
+        """Whether this operand was read in place of an augmented assignment's result, which went unused."""
+        unused = (earlier_reads for result, earlier_reads in self._updates if not result.reads)
+        return self.role == "operand" and any(self._contents.reads > earlier_reads for earlier_reads in unused)
 
     def _record(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Traced:
         if function not in _NUMPY or keywords.keys() - (_BOUNDS if function is np.clip else set()):
@@ -177,8 +197,8 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             raise TypeError("a fused function cannot give np.clip an out argument")
         if function is np.where and len(args) != 3:
             raise TypeError("a fused function needs all three arguments of np.where(condition, a, b)")
-        self.budget.spend()
-        return Traced(_NUMPY[function](*args, **keywords), self.budget, _role_of_result([*args, *keywords.values()]))
+        self.ledger.spend()
+        return Traced(_NUMPY[function](*args, **keywords), self.ledger, _role_of_result([*args, *keywords.values()]))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Traced:
         return self._record(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
@@ -220,10 +240,10 @@ def apply(
     may_sum = operation.cotangent_count > 0 and len(operation.operands) - operation.cotangent_count > 1
     if may_sum or isinstance(operation, RowOperation):
         raise TypeError(f"{operation.name} is not elementwise, so a fused function cannot use it; call it separately")
-    budget = next(operand.budget for operand in operands + parameters if isinstance(operand, Traced))
-    budget.spend()
+    ledger = next(operand.ledger for operand in operands + parameters if isinstance(operand, Traced))
+    ledger.spend()
     results = operation.trace(*map(number, operands), *_parameter_nodes(operation.parameters, parameters))
-    return tuple(Traced(result, budget, _role_of_result(operands)) for result in results)
+    return tuple(Traced(result, ledger, _role_of_result(operands)) for result in results)
 
 
 def _parameter_nodes(parameters: tuple[Parameter, ...], values: tuple[Any, ...]) -> list[Value]:
