@@ -78,13 +78,67 @@ def test_a_one_hot_gradient_of_softmax_is_within_the_bound(length, axis):
     assert ulp_error(got if axis else got.T, exact)[:, 1:].max() <= 8
 
 
-def test_a_float64_gradient_of_softmax_is_within_the_bound_of_mpmath(backend):
-    x = np.array([27, -18, 32, 5, 20, 78, -22, -12, -8, 17, 39, 3, 16, 6, -8, -5]) / 10
-    dy = np.array([-4, 12, 7, 1, -4, 21, 3, 0, -15, -6, 4, -6, -1, 4, 12, 16]) / 10
+def exact_with_size(name, x, dy, scale):
+    """A row's logsumexp, or with `dy` a gradient, and the size that its error is judged against."""
+    logits = np.array([mp.mpf(float(value)) * scale for value in x])
+    total = mp.log(mp.fsum(map(mp.exp, logits)))
+    if dy is None:
+        return [total], [max(abs(total), abs(max(logits)))]
+    p, dy = np.array([mp.exp(z - total) for z in logits]), dy.astype(float).astype(object)
+    own = scale * (p**0 if name == "log_softmax" else p) * dy
+    return (own, abs(own)) if name == "logsumexp" else (own - p * own.sum(), abs(own) + p * abs(own).sum())
+
+
+HARD_ROWS = {
+    "roundings peak together": [
+        ("logsumexp", "f", [-0.06073978915810585, -2.42280650138855, *[-4.493057727813721] * 3], None, 1),
+        (
+            "logsumexp",
+            "d",
+            [-0.027259146483008444, -6.512416143280374, *[-13.154426296611668] * 7],
+            None,
+            0.5586120419650247,
+        ),
+        ("logsumexp", "f", [0.0030859364, -10.571938, *[-22.253155] * 3], 1.3301096, 0.74718595),
+        ("log_softmax", "f", [0.010072269, -3.634149, *[-14.974001] * 3], [2.029195, 0, 0.030511975, 0, 0], 0.930111),
+        ("softmax", "f", [0.0042304737, -2.7913613, *[-9.164166] * 3], [0, 1.918374, 0, 0, 0], 1.9642833),
+        (
+            "softmax",
+            "d",
+            [2.7, -1.8, 3.2, 0.5, 2, 7.8, -2.2, -1.2, -0.8, 1.7, 3.9, 0.3, 1.6, 0.6, -0.8, -0.5],
+            [-0.4, 1.2, 0.7, 0.1, -0.4, 2.1, 0.3, 0, -1.5, -0.6, 0.4, -0.6, -0.1, 0.4, 1.2, 1.6],
+            1,
+        ),
+    ],
+    "terms are subnormal": [
+        ("softmax", "f", [0, *[-104] * 99], [0, *[1] * 99], 1),
+        ("softmax", "d", [0, *[-746] * 99], [0, *[1] * 99], 1),
+        ("softmax", "f", [0, -0.105], [0, 1], 1000),
+        ("log_softmax", "f", [0, -0.001], [0, 1e-42], 1000),
+        ("logsumexp", "f", [0, -0.001], 1e-42, 1000),
+        ("logsumexp", "d", [0, -900], 1e100, 1),
+    ],
+    "an intermediate overflows": [
+        ("softmax", "f", [0, -10], [1e38, -3e38], 1),
+        ("log_softmax", "f", [0, 1], [2e38, 2e38], 0.25),
+        ("log_softmax", "d", [0] * 99, [1e307] * 99, 1),
+    ],
+}
+
+
+@pytest.mark.parametrize("copies", [1, 16])
+@pytest.mark.parametrize(
+    ("name", "dtype", "x", "dy", "scale"),
+    [pytest.param(*row, id=f"{kind}-{row[0]}") for kind, rows in HARD_ROWS.items() for row in rows],
+)
+def test_a_hard_row_is_within_the_bound_of_mpmath(backend, copies, name, dtype, x, dy, scale):
+    function, x, scale = getattr(af, name), np.array(x, dtype), float(np.array(scale, dtype))
+    dy = None if dy is None else np.array(dy, dtype)
+    given = [np.stack([own] * copies) for own in (dy, x) if own is not None]
+    got = np.ravel(on(backend, function if dy is None else function.backward, *given, scale=scale)[0])
     with mp.workdps(40):
-        p = np.array([mp.exp(value) for value in x]) / mp.fsum(map(mp.exp, x))
-        errors = abs(p * (dy - p @ dy) - on(backend, af.softmax.backward, dy, x))
-        assert (errors <= 8 * np.spacing((p * (abs(dy) + p @ abs(dy))).astype(float))).all()
+        for value, exact, size in zip(got, *exact_with_size(name, x, dy, scale), strict=True):
+            assert abs(float(value) - exact) <= 8 * float(np.spacing(np.array(float(size), dtype)))
 
 
 @each_function

@@ -17,7 +17,7 @@ MAX_BLOCK = 1024
 OVERHANG = 16
 """A vector of the state may reach this far past the last row."""
 PLANE = MAX_BLOCK + OVERHANG
-MAX_REDUCTIONS = 4
+MAX_REDUCTIONS = 5
 DOUBTED = 2 * MAX_REDUCTIONS * PLANE
 """The word after the planes: whether the stage's `doubt` held for a row."""
 
@@ -115,16 +115,27 @@ class Sum(Reducer):
         return self.builder.fadd(a, b)
 
     def narrow(self, vector: ir.Value, count: int) -> ir.Value:
-        """Each join in float32 rounds. A step that is wider than the target's own makes its extra ones in float64."""
-        vector = super().narrow(vector, max(count, vector.type.count // self.lanes.target.wide_registers))
+        """A join in the compute type would round, so float64 is left for `add` to take a register at a time."""
+        return vector if self.lanes.format is FLOAT64 else self._narrow_in_float64(vector, count)
+
+    def _narrow_in_float64(self, vector: ir.Value, count: int) -> ir.Value:
         widened = storage.resize(self.builder, vector, ir.VectorType(FLOATS[64], vector.type.count))
         return super().narrow(widened, count)
 
     def add(self, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
-        return add_to_sum(self.builder, parts, storage.resize(self.builder, term, parts[0].type))
+        for register in self.lanes.registers(term, self.lanes.width):
+            parts = add_to_sum(self.builder, parts, storage.resize(self.builder, register, parts[0].type))
+        return list(parts)
 
     def total(self, parts: Sequence[ir.Value]) -> ir.Value:
         return sum_of(self.builder, parts)
+
+
+class QuickSum(Sum):
+    def narrow(self, vector: ir.Value, count: int) -> ir.Value:
+        """A step that is wider than the target's own makes its extra joins in float64."""
+        fewer = Reducer.narrow(self, vector, max(count, vector.type.count // self.lanes.target.wide_registers))
+        return self._narrow_in_float64(fewer, count)
 
 
 def add_to_sum(builder: ir.IRBuilder, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
@@ -145,4 +156,4 @@ def sum_of(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
     return builder.select(builder.fcmp_ordered("ord", error, error), builder.fadd(value, error), value)
 
 
-REDUCERS: dict[str, type[Reducer]] = {"row_max": Maximum, "row_sum": Sum}
+REDUCERS: dict[str, type[Reducer]] = {"row_max": Maximum, "row_sum": Sum, "row_quick_sum": QuickSum}

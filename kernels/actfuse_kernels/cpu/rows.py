@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from ..graph import FLOAT64, Format, Program
-from ..graph.rows import Stage, carries, gamble, stages
+from ..graph.rows import SUMS, Stage, carries, gamble, stages
 from ..plan import MAX_ARGUMENTS, Element, RowPlan
 from . import movers, pool
 from .frame import ALIGN_FROM, WIDEST_STEP
@@ -121,7 +121,7 @@ def _step_registers(columns: int, format: Format) -> int:
 
 
 def _is_short(program: Program, plan: RowPlan) -> bool:
-    sums = [sum(node.op == "row_sum" for node in stage.reductions) for stage in stages(program)]
+    sums = [sum(node.op in SUMS for node in stage.reductions) for stage in stages(program)]
     registers = plan.shape[-1] * program.format.width / host().register_bits
     if host().register_bits == 256 and sum(sums) > 1 and not registers.is_integer():
         return registers < SHORT_RAGGED_ROW_ON_AVX2

@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from ..graph import Program, Step, Value
 from ..graph.program import schedule
-from ..graph.rows import Stage
+from ..graph.rows import SUMS, Stage
 from ..graph.value import walk
 from ..plan import SCALAR, Element
 from . import storage
@@ -27,7 +27,7 @@ from .target import Target
 Values = dict[Value, ir.Value]
 
 GROUP = 4
-"""How many terms of rows that lie side by side are added in the compute type before they join the total."""
+"""How many terms of rows that lie side by side are added in the compute type before they join a quick sum."""
 
 
 class Walk(NamedTuple):
@@ -197,7 +197,7 @@ class _StageBuilder:
             return {node: self.reducer(node, lanes).narrow(term, register.width) for node, term in terms.items()}
 
         # The order of a sum must not depend on where the row lies.
-        sums = any(node.op == "row_sum" for node in self.stage.reductions)
+        sums = any(node.op in SUMS for node in self.stage.reductions)
         running = {node: self.reducer(node, register).start() for node in self.stage.reductions}
         for lanes, bounds, masked in self.stretches(None if sums else self.head(row)):
             known = {node: lanes.splat(value) for node, value in row_values.items() if node.op != "const"}
@@ -212,10 +212,9 @@ class _StageBuilder:
                 mask = lanes.before(bounds[1], column) if masked else None
                 terms_at = partial(self.terms, lanes, self.row_values(lanes, column), column=column, mask=mask)
                 running = {node: self.reducer(node, lanes).load(column) for node in self.stage.reductions}
-                groups = (I64(0), self.rows, GROUP)
-                for node, parts in self.accumulate(
-                    lanes, groups, running, partial(self.group, lanes, terms_at)
-                ).items():
+                is_quick = all(node.op != "row_sum" for node in self.stage.reductions)
+                stride, step = (GROUP, partial(self.group, lanes, terms_at)) if is_quick else (1, terms_at)
+                for node, parts in self.accumulate(lanes, (I64(0), self.rows, stride), running, step).items():
                     self.reducer(node, lanes).store(parts, column)
 
     def group(self, lanes: Lanes, terms_at: Callable[[ir.Value], Values], first: ir.Value) -> Values:

@@ -14,7 +14,7 @@ from .arithmetic import braced, formula, indent
 from .geometry import SHARE, THREADS, Argument, Shape, Teams, arrays_of, choose_lanes
 from .text import TAKE_SEAT, Frame, Pass, Reserve, compute, leaves, load, remembered, store, sweep, take
 
-_REDUCTIONS = {"row_max": "Max", "row_sum": "Sum"}
+_REDUCTIONS = {"row_max": "Max", "row_sum": "Sum", "row_quick_sum": "Sum"}
 _MOST_PARTIALS_A_MEMBER = 8
 
 

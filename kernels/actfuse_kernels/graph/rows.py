@@ -1,7 +1,8 @@
 """Functions of whole rows: graphs with reductions in them, and their cutting into passes.
 
-Three more operations appear here. `row_max` and `row_sum` give one value a row. The maximum starts from −inf
-and is never NaN; in a row that holds NaN it may be any of the other elements, or −inf.
+Four more operations appear here. `row_max`, `row_sum` and `row_quick_sum` give one value a row. The maximum starts
+from −inf and is never NaN; in a row that holds NaN it may be any of the other elements, or −inf. A sum is as good as
+rounded once. A quick sum may add up to four terms at a time in the compute type, and so round three times more.
 `carry` is its argument, marked as worth storing between passes rather than computing again.
 """
 
@@ -19,7 +20,8 @@ from .parameter import Parameter
 from .program import Program, Step, schedule
 from .value import Value, transform, walk
 
-REDUCTIONS = ("row_max", "row_sum")
+SUMS = ("row_sum", "row_quick_sum")
+REDUCTIONS = ("row_max", *SUMS)
 
 
 def row_max(x: Value) -> Value:
@@ -28,6 +30,10 @@ def row_max(x: Value) -> Value:
 
 def row_sum(x: Value) -> Value:
     return Value("row_sum", "float", x.format, (x,))
+
+
+def row_quick_sum(x: Value) -> Value:
+    return Value("row_quick_sum", "float", x.format, (x,))
 
 
 def carry(x: Value) -> Value:

@@ -1,0 +1,122 @@
+"""A row's exponentials, and their shares of the total."""
+
+import math
+from typing import NamedTuple
+
+from ..graph import Format, Operand, Value, fma, rarely, where
+from ..graph.rows import carry, row_max, row_quick_sum, row_sum
+from .constants import LN2
+from .exponential import Exp, nearest_multiple, reduce
+from .twofold import Twofold, divide, two_product, two_sum
+
+LARGE = 4096
+"""From this logit on, every entry that counts is so near the top that their difference is exact."""
+LOWEST_USUAL = -15
+"""A usual row's largest e^logit is at least 2 to this power."""
+
+
+def lift_of(format: Format) -> int:
+    """The largest weight is near 2 to this power, so that the smallest still have all their bits when divided."""
+    return (format.bias + 1) // 2
+
+
+class Row(NamedTuple):
+    """Subtracting the maximum would round, and the exponential would magnify that. So it is subtracted only when
+    it is large, which is exact; otherwise the weights are scaled by a power of two, which is exact too.
+    """
+
+    x: Value
+    keep: Value
+    scale: Value
+    fixes_lift: bool = False
+    """Whether usual rows all share one power of two, so that a back end can compute weights before it has the top.
+
+    That leaves room for a subnormal share, but not for a smaller one, which a gradient may bring back into range.
+    """
+
+    @property
+    def top(self) -> Value:
+        return row_max(where(self.keep, self.x, -math.inf))
+
+    def _if_large(self, large: Operand, small: Operand) -> Value:
+        return where(abs(self.top * self.scale) >= LARGE, large, small)
+
+    @property
+    def _fixed_lift(self) -> int:
+        return self.x.format.fraction_bits + 2 - LOWEST_USUAL
+
+    def _unless_usual(self, value: Value, usual: int) -> Value:
+        if not self.fixes_lift:
+            return value
+        format, top = self.x.format, self.top * self.scale
+        # A sum of 2^14 such weights has a reciprocal with all its bits to spare, and no row's sum overflows.
+        highest = format.bias - format.fraction_bits - 14 - self._fixed_lift
+        is_usual = (top > LOWEST_USUAL * LN2) & (top < highest * LN2) | self.top.equals(-math.inf)  # or all is masked
+        return rarely(~is_usual, value, usual)
+
+    def _exp(self, offset_x: Value) -> Exp:
+        _, top_exponent = nearest_multiple(self._if_large(0, self.top) * self.scale, LN2)
+        lift = self._unless_usual(lift_of(self.x.format) - top_exponent, self._fixed_lift)
+        # At the floor, the power of two has an exponent field of zero, and is zero.
+        floor = (lift + self.x.format.bias) * -LN2
+        return reduce(two_product(offset_x, self.scale).at_least(floor), lift=lift).exp
+
+    @property
+    def weight(self) -> Value:
+        """e^(scale·x), times a factor that the whole row shares."""
+        return self.kept(self._exp(self.x - self._unless_usual(self._if_large(self.top, 0), 0)).value)
+
+    @property
+    def total(self) -> Twofold:
+        return Twofold(row_quick_sum(carry(self.weight)))
+
+    @property
+    def rounded_total(self) -> Twofold:
+        """Dearer, and rounded just once."""
+        return Twofold(row_sum(carry(self.weight)))
+
+    @property
+    def exact_total(self) -> Twofold:
+        """For a product of two shares, which doubles its error. Not with `fixes_lift`.
+
+        Weights that are cut to half of the top's bits add up without rounding, and the rest is tiny.
+        """
+        weight, format = carry(self.weight), self.x.format
+        cutter = 2.0 ** (lift_of(format) + format.fraction_bits // 2)
+        coarse = (weight + cutter) - cutter
+        return Twofold(*two_sum(row_quick_sum(coarse), row_quick_sum(weight - coarse)))
+
+    def share(self, total: Twofold, factor: Operand = 1) -> Value:
+        """factor·weight/total, by a reciprocal in two parts, so that a lone entry gets exactly the factor."""
+        weight = carry(self.weight)
+        inverse, remainder = divide(weight.like(1), total.high)
+        remainder = remainder if total.low is None else fma(-inverse, total.low, remainder)
+        rate = two_product(inverse, factor)
+        return fma(weight, rate.high, weight * rate.plus_low(remainder * rate.high))
+
+    @property
+    def gap(self) -> Value:
+        """scale·(x − top). The difference could overflow where the result does not."""
+        difference = self.x - self.top
+        if self.scale.literal == 1:
+            return difference
+        halved = fma(self.x, 0.5, self.top * -0.5) * self.scale * 2
+        return where(difference.equals(-math.inf), halved, difference * self.scale)
+
+    @property
+    def at_top(self) -> Exp:
+        """The largest weight."""
+        return self._exp(self._if_large(0, self.top))
+
+    @property
+    def lower_weight(self) -> Value:
+        """Zero at the top, so that a sum does not lose the others beside it."""
+        return where(self.x.equals(self.top), 0, self.weight)
+
+    @property
+    def ties(self) -> Value:
+        """How many entries besides one are at the top."""
+        return row_quick_sum(self.kept(where(self.x.equals(self.top), 1, 0))) - 1
+
+    def kept(self, value: Value) -> Value:
+        return where(self.keep, value, 0)
