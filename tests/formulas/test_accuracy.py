@@ -81,6 +81,15 @@ def test_float64_keeps_its_bound_on_inputs_too_rare_for_a_sample(name, order, x)
     assert case.errors(np.array([x]))[0] <= case.bound("float64")
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("beta", [1e-3, 0.1, 0.3, 1.7])
+def test_the_slope_of_softplus_inverse_overflows_no_sooner_than_it_must(dtype, beta):
+    edge = np.array(2.0 ** -np.finfo(dtype).maxexp / beta, dtype)
+    x = edge + np.arange(-20, 20, dtype=dtype) * np.spacing(edge)
+    case = Case(ACTIVATIONS["softplus_inverse"], 1, {"beta": beta})
+    assert case.errors(x).max() <= case.bound(dtype)
+
+
 @each_function
 @settings(max_examples=15)
 @given(x=arrays("float32", st.integers(1, 40)))

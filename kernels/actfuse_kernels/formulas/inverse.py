@@ -5,7 +5,7 @@ import math
 from ..elementary.basic import times_sign
 from ..elementary.exponential import Exp, expm1_twofold, negligible, normal_reach, reduce, vanishing
 from ..elementary.logarithm import log, log_odds, log_one_minus_exp
-from ..elementary.twofold import Twofold, two_product
+from ..elementary.twofold import Twofold, divide, two_product
 from ..graph import Value, fma, formula, rarely, where
 from .logistic import BETA
 
@@ -63,7 +63,15 @@ def _pole_curvature(x: Value, beta: Value) -> Value:
 
 @softplus_inverse.derivative(max_ulp=2.5)
 def softplus_inverse_slope(x: Value, beta: Value) -> Value:
-    return 1 / _gap(reduce(-two_product(x, beta).at_most(negligible(x.format))).exp, x)
+    gap = _gap(reduce(-two_product(x, beta).at_most(negligible(x.format))).exp, x)
+    if beta.literal == 1:
+        return 1 / gap
+    # A subnormal βx has lost bits, and its reciprocal could overflow falsely. So it is formed again, scaled up.
+    lift, normal = 2.0**x.format.width, x.format.smallest_normal
+    z = two_product(x * lift, beta)
+    inverse, remainder = divide(x.like(1), z.high)
+    near_overflow = fma(inverse, fma(-inverse, z.plus_low(x.like(0)), remainder), inverse) * lift
+    return rarely((gap < normal) & (gap > normal / 8), near_overflow, 1 / gap)
 
 
 softplus_inverse.derivative(max_ulp=4.25)(_pole_curvature)
