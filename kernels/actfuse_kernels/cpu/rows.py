@@ -51,6 +51,8 @@ SHORT_RAGGED_ROW_ON_AVX2 = 4
 """For a row that ends under a mask, which is dear there, and a program with several sums."""
 ACROSS_DEPTH = 16
 """How far a tile reaches along rows that lie side by side."""
+SHALLOW_DEPTH = 8
+"""Half as many streams from memory at once. It must be a multiple of a stage's GROUP, or the sums' bits change."""
 NARROW_BLOCK, NARROW_UP_TO = 256, 2048
 """So many rows side by side, of up to this length, are still in the cache for their next pass."""
 MIN_STRIP_BYTES = 512
@@ -144,10 +146,18 @@ def _cut(plan: RowPlan, threads: int, *, is_large: bool, is_short: bool) -> tupl
         if is_large and plan.size // plan.row_count <= NARROW_UP_TO:
             widest = min(widest, NARROW_BLOCK)
         columns = min(plan.shape[kept], widest, -(-plan.row_count // threads // WIDEST_STEP) * WIDEST_STEP)
+        if is_large and not is_short and _gains_by_shallow_tiles(plan, columns):
+            depth = SHALLOW_DEPTH
         return Grid(plan.shape, strides, along, kept, min(plan.shape[along], depth), columns), True
     columns = min(plan.shape[along], room)
     rows = min(plan.shape[kept], MAX_BLOCK, max(1, min(room, BLOCK_ELEMENTS) // columns))
     return Grid(plan.shape, strides, kept, along, rows, columns), False
+
+
+def _gains_by_shallow_tiles(plan: RowPlan, columns: int) -> bool:
+    """Only timed with AVX2. Narrow tiles and 16-bit types are not bound by memory, and would pay for more tiles."""
+    is_wide = columns >= NARROW_BLOCK and plan.elements[plan.input_count].size >= 4
+    return host().register_bits == 256 and is_wide and plan.shape[-1] > ACROSS_DEPTH
 
 
 def _one_per_row(plan: RowPlan, grid: Grid) -> Grid:
