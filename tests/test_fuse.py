@@ -257,101 +257,6 @@ def test_augmented_assignment_writes_no_operand():
     assert update(x).tolist() == [3] * 3 and x.tolist() == [1] * 3
 
 
-def add_and_halve(h, b):
-    h += b
-    h /= 2
-
-
-def by_a_helper(x, y, *, k):
-    h = af.silu(x)
-    add_and_halve(h, y)
-    return h
-
-
-def by_a_loop(x, y, *, k):
-    a, b = x * k, np.clip(k, a_min=y, a_max=9)
-    for each in (a, b):
-        each **= 2
-        each -= k
-    return a + b
-
-
-def by_a_second_name(x, y, *, k):
-    h, mask = x + y, x > 0
-    same_h, same_mask = h, mask
-    h *= y
-    mask &= y > 0
-    mask |= y < -2
-    return np.where(same_mask, same_h, 0)
-
-
-def of_a_scalar(x, y, *, k):
-    first = second = k * 2
-    second += 1
-    first *= x
-    return first + second * y + k
-
-
-def with_a_spare_update(x, y, *, k):
-    total = x * k
-    y *= 2
-    total += y
-    x *= x
-    return total
-
-
-@pytest.mark.parametrize("function", [by_a_helper, by_a_loop, by_a_second_name, of_a_scalar, with_a_spare_update])
-def test_augmented_assignment_gives_numpys_result(function):
-    x, y = normal((2, 50), "float64")
-    assert_same_bits(af.fuse(function)(x, y, k=0.75), function(x.copy(), y.copy(), k=0.75))
-
-
-def of_a_scalar_operand(x, y, *, k):
-    first = second = 1 - y
-    second *= x
-    spare = y
-    spare *= k
-    return first + second + y
-
-
-@pytest.mark.parametrize("y", [0.25, np.float64(0.25)])
-@pytest.mark.parametrize("function", [by_a_loop, of_a_scalar_operand])
-def test_augmented_assignment_changes_no_scalar(function, y):
-    x, fused = normal(50, "float64"), af.fuse(function)
-    expected = function(x, y, k=0.75)
-    assert_same_bits(fused(x, y, k=0.75), expected)
-    assert_same_bits(af.fuse(lambda x, *, y: fused(x, y, k=0.75))(x, y=y), expected)
-
-
-def test_an_outer_function_passes_on_that_an_operand_is_a_scalar():
-    def twice(x, y):
-        first = second = 1 - y
-        second *= x
-        return first + second
-
-    x, inner = normal(50, "float64"), af.fuse(twice)
-    outer = af.fuse(lambda x, y: inner(x, y * 2))
-    assert_same_bits(outer(x, 0.25), twice(x, 0.5))
-    assert_same_bits(outer(x, x), twice(x, x * 2))
-
-
-def test_a_function_with_no_second_name_is_run_once():
-    runs = []
-
-    @af.fuse
-    def accumulate(x, y):
-        runs.append(1)
-        total = x * 2
-        total += y
-        return total
-
-    assert (accumulate(1.0, 2.0), accumulate([1.0], 2.0), accumulate([1.0], [2.0]), len(runs)) == (4, 4, 4, 1)
-
-
-def test_an_update_in_a_helper_has_its_gradient():
-    assert af.fuse(by_a_helper).backward(1.0, [0.0], 3.0, k=1) == (0.25, 0.5)
-
-
 def test_a_derivative_and_a_backward_pass_can_be_fused():
     x = normal(50)
     assert_same_bits(af.fuse(lambda x: af.silu.backward(x * 2, x))(x), af.silu.backward(x * 2, x))
@@ -439,7 +344,6 @@ def test_too_many_activations_are_refused_before_they_are_compiled():
         (lambda x: math.exp(x), TypeError, "NumPy's exp"),
         (lambda x: x[0], TypeError, "one element"),
         (lambda x: x.sum(), AttributeError, "has no .sum"),
-        (lambda x: add_and_halve(x, 1) or x, TypeError, "changes x in place under another name"),
         (lambda x, *, a="tanh": af.gelu(x, approximate=a), TypeError, "approximate is <a number .* not a constant>"),
         (lambda x: x**0.5, TypeError, r"np\.sqrt"),
         (lambda x: x & 1, TypeError, "join truth values"),

@@ -7,21 +7,20 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import update_wrapper
-from itertools import compress
 from typing import Any, Self, overload
 
 import numpy as np
 
+from actfuse_kernels.graph import Operation
 from actfuse_kernels.lazy import lazy
 
 from ._calls import Array, as_tuple
 from ._checks import type_name
 from ._cuda_source import source_of
 from ._dynamo import opaque
-from ._tracing import Trace, trace
+from ._tracing import trace
 from .arrays import apply
 from .arrays.host import from_sequence
-from .arrays.traced import Traced, is_scalar
 
 
 class Fused:
@@ -40,30 +39,10 @@ class Fused:
         arguments = self._signature.parameters.values()
         self._operands = tuple(a.name for a in arguments if a.kind is not a.KEYWORD_ONLY)
         self._parameters = tuple(a.name for a in arguments if a.kind is a.KEYWORD_ONLY)
-        self._with_scalars: dict[tuple[str, ...], Trace] = {}
-
-    def _trace(self, scalars: tuple[str, ...]) -> Trace:
-        return trace(self._function, self.__name__, self._operands, self._parameters, self._stabilize, scalars)
 
     @lazy
-    def _traced(self) -> Trace:
-        return self._trace(())
-
-    def _trace_for(self, operands: tuple[Any, ...]) -> Trace:
-        traced = self._traced
-        if traced.is_general:
-            return traced
-        for operand in operands:
-            if isinstance(operand, Traced):  # then the calling function's trace is not general either
-                operand.ledger.saw_alias = True
-        if scalars := tuple(compress(self._operands, map(is_scalar, operands))):
-            traced = self._with_scalars.get(scalars) or self._with_scalars.setdefault(scalars, self._trace(scalars))
-        for name in traced.overwritten:
-            raise TypeError(
-                f"{self.__name__} changes {name} in place under another name, but an operand is never written; "
-                f"assign the new value instead, as in {name} = {name} + 1"
-            )
-        return traced
+    def _traced(self) -> tuple[Operation, bool]:
+        return trace(self._function, self.__name__, self._operands, self._parameters, self._stabilize)
 
     def _bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         if len(args) == len(self._operands) and keywords.keys() == set(self._parameters):
@@ -79,11 +58,10 @@ class Fused:
         return _forward(self, args, out, keywords)
 
     def _forward(self, args: tuple[Array, ...], out: Array, keywords: dict[str, Any]) -> Array:
-        operands, parameters = self._bind(args, keywords)
-        operation, returns_tuple, _, _ = self._trace_for(operands)
+        operation, returns_tuple = self._traced
         if out is not None:
             out = as_tuple("out", out, len(operation.shaped_like)) if returns_tuple else (out,)
-        results = apply(operation, operands, parameters, out)
+        results = apply(operation, *self._bind(args, keywords), out)
         return results if returns_tuple else results[0]
 
     def backward(self, dy: Array, /, *args: Array, out: Array = None, **keywords: Any) -> Array:
@@ -94,9 +72,9 @@ class Fused:
         return _backward(self, dy, args, out, keywords)
 
     def _backward(self, dy: Array, args: tuple[Array, ...], out: Array, keywords: dict[str, Any]) -> Array:
-        operands, parameters = self._bind(args, keywords)
-        operation, returns_tuple, _, _ = self._trace_for(operands)
+        operation, returns_tuple = self._traced
         cotangents = as_tuple("dy", dy, len(operation.shaped_like)) if returns_tuple else (dy,)
+        operands, parameters = self._bind(args, keywords)
         operands = tuple(map(from_sequence, self._operands, operands))
         wanted = tuple(index for index, operand in enumerate(operands) if not _is_mask(operand))
         if out is not None:
@@ -111,7 +89,7 @@ class Fused:
 
     def cuda_source(self, dtype: Any) -> str:
         """The CUDA C of the forward kernel for contiguous operands of `dtype`. Its text may change at any time."""
-        return source_of(self._trace_for(()).operation, dtype, {})
+        return source_of(self._traced[0], dtype, {})
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if _find(self) is self:

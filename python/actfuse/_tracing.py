@@ -1,8 +1,9 @@
 """From a user's Python function to an operation."""
 
-from collections.abc import Callable, Container, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,41 +13,23 @@ from actfuse_kernels.graph.value import walk
 
 from ._checks import check_parameters
 from .arrays import host
-from .arrays.traced import Checked, Ledger, Traced, number
+from .arrays.traced import Checked, Ledger, Traced, Update, number
 
 MAX_ARRAYS = 24
 """Operands and outputs together."""
 MAX_PARAMETERS = 24
 
 
-class Trace(NamedTuple):
-    operation: Operation
-    returns_tuple: bool
-    is_general: bool
-    """Whether it holds whichever operands are scalars."""
-    overwritten: tuple[str, ...]
-    """The operands that the function needs to change in place."""
-
-
 def trace(
-    function: Callable[..., Any],
-    name: str,
-    operands: tuple[str, ...],
-    parameters: tuple[str, ...],
-    stabilize: bool,
-    scalar_operands: Container[str] = (),
-) -> Trace:
-    """The function is called once, whatever the dtypes."""
+    function: Callable[..., Any], name: str, operands: tuple[str, ...], parameters: tuple[str, ...], stabilize: bool
+) -> tuple[Operation, bool]:
+    """The operation, and whether the function returns a tuple. The function is called once, whatever the dtypes."""
     ledger = Ledger()
     inputs = [Value("input", "float", FLOAT64, data=index) for index in range(len(operands))]
     scalars = [Value("parameter", "float", FLOAT64, data=index) for index in range(len(parameters))]
-    stand_ins = {
-        name: Traced(node, ledger, "scalar" if name in scalar_operands else "operand")
-        for name, node in zip(operands, inputs, strict=True)
-    }
     returned = function(
-        *stand_ins.values(),
-        **{name: Traced(node, ledger, "scalar") for name, node in zip(parameters, scalars, strict=True)},
+        *(Traced(node, ledger) for node in inputs),
+        **{name: Traced(node, ledger) for name, node in zip(parameters, scalars, strict=True)},
     )
     results = returned if isinstance(returned, tuple) else (returned,)
     if not results or any(result is None or isinstance(result, list | tuple | dict) for result in results):
@@ -59,6 +42,7 @@ def trace(
     outputs = tuple(map(number, results))
     # Inner fused functions have counted as one operation each so far.
     Ledger().spend(sum(1 for node in walk(outputs) if node.args))
+    _warn_of_lost_updates(name, ledger.bypassed, outputs)
     outputs = rewrites.stabilize(outputs) if stabilize else outputs
     declared = tuple(map(Parameter, parameters))
     operation = Operation(
@@ -69,8 +53,23 @@ def trace(
         shaped_like=(None,) * len(outputs),
         check=_inner_check(outputs, scalars, declared),
     )
-    overwritten = tuple(name for name, stand_in in stand_ins.items() if stand_in.lost_an_update)
-    return Trace(operation, isinstance(returned, tuple), not ledger.saw_alias, overwritten)
+    return operation, isinstance(returned, tuple)
+
+
+def _warn_of_lost_updates(name: str, bypassed: Iterable[Update], outputs: Sequence[Value]) -> None:
+    used = set(walk(outputs))
+
+    def is_lost(update: Update) -> bool:
+        if update.old.op == "input":  # `term = x; term *= x` does not mean to write an operand
+            return update.new not in used
+        return any(node.op == "input" for node in walk([update.old]))  # or else it is a scalar
+
+    for file, line in sorted({(update.file, update.line) for update in bypassed if is_lost(update)}):
+        message = (
+            f"{name} reads the old value under another name after this update, which NumPy would make in place on an "
+            "array; in a fused function y += x means y = y + x, so write that, and return y from a helper"
+        )
+        warnings.warn_explicit(message, UserWarning, file, line)
 
 
 def _replayer(outputs: Sequence[Value], leaves: Sequence[Value]) -> Callable[..., list[Value]]:

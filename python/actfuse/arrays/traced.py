@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -32,13 +33,22 @@ class Checked:
         return values[self.index]
 
 
+class Update(NamedTuple):
+    """One `+=` or its kin, and where it was written."""
+
+    old: Value
+    new: Value
+    file: str
+    line: int
+
+
 class Ledger:
     """What one trace has done. Its operations are counted so that a runaway loop is stopped at once."""
 
     def __init__(self) -> None:
         self.used = 0
-        self.saw_alias = False
-        """Whether a value was read under an old name after `+=`. What that gives depends on its being a scalar."""
+        self.bypassed: set[Update] = set()
+        """The updates whose old value was read afterwards, under another name."""
 
     def spend(self, count: int = 1) -> None:
         self.used += count
@@ -131,63 +141,33 @@ _SUPPORTED = (
 )
 
 
-Role = Literal["operand", "array", "scalar"]
-"""An array is computed from an operand. A scalar is a parameter or a scalar operand, or computed from those alone."""
+def _augmented(function: Callable[[Any, Any], Traced]) -> Callable[[Traced, Any], Any]:
+    """`y += x` means `y = y + x`: only the call knows whether y is an array, which NumPy would change in place."""
 
+    def update(self: Traced, other: Any) -> Traced:
+        result, caller = function(self, other), sys._getframe(1)
+        self._updates += (Update(self._node, result._node, caller.f_code.co_filename, caller.f_lineno),)
+        return result
 
-@dataclass
-class _Contents:
-    node: Value
-    reads: int = 0
-
-
-def is_scalar(operand: Any) -> bool:
-    """Whether arithmetic on this gives a number, which `+=` cannot change in place."""
-    if isinstance(operand, Traced):
-        return operand.role == "scalar"
-    return not hasattr(type(operand), "__len__") or (isinstance(operand, np.ndarray) and operand.ndim == 0)
-
-
-def _role_of_result(arguments: Iterable[Any]) -> Role:
-    return "scalar" if all(map(is_scalar, arguments)) else "array"
-
-
-def _augmented(function: Callable[[Any, Any], Any]) -> Callable[[Traced, Any], Any]:
-    return lambda self, other: self.assign(function(self, other))
+    return update
 
 
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     """One element of an operand, or a parameter, or something computed from them."""
 
-    __slots__ = ("_contents", "_updates", "ledger", "role")
+    __slots__ = ("_node", "_updates", "ledger")
 
-    def __init__(self, node: Value, ledger: Ledger, role: Role) -> None:
-        self._contents, self.ledger, self.role = _Contents(node), ledger, role
-        self._updates: list[tuple[_Contents, int]] = []
-        """The result of each augmented assignment to this, and how often this had been read by then."""
+    def __init__(self, node: Value, ledger: Ledger) -> None:
+        self._node, self.ledger = node, ledger
+        self._updates: tuple[Update, ...] = ()
 
     @property
     def is_truth(self) -> bool:
-        return self._contents.node.kind == "bool"
+        return self._node.kind == "bool"
 
     def read(self) -> Value:
-        self._contents.reads += 1
-        self.ledger.saw_alias |= bool(self._updates)
-        return self._contents.node
-
-    def assign(self, result: Traced) -> Traced:
-        """The end of `+=` and its kin. As in NumPy, an array changes under all its names. An operand never does."""
-        if self.role == "array":
-            self._contents.node, self._contents.reads = result._contents.node, 0
-            result._contents = self._contents
-        self._updates.append((result._contents, self._contents.reads))
-        return result
-
-    @property
-    def lost_an_update(self) -> bool:
-        """Whether this operand was read in place of an augmented assignment's result, which went unused."""
-        unused = (earlier_reads for result, earlier_reads in self._updates if not result.reads)
-        return self.role == "operand" and any(self._contents.reads > earlier_reads for earlier_reads in unused)
+        self.ledger.bypassed.update(self._updates)
+        return self._node
 
     def _record(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Traced:
         if function not in _NUMPY or keywords.keys() - (_BOUNDS if function is np.clip else set()):
@@ -198,7 +178,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         if function is np.where and len(args) != 3:
             raise TypeError("a fused function needs all three arguments of np.where(condition, a, b)")
         self.ledger.spend()
-        return Traced(_NUMPY[function](*args, **keywords), self.ledger, _role_of_result([*args, *keywords.values()]))
+        return Traced(_NUMPY[function](*args, **keywords), self.ledger)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Traced:
         return self._record(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
@@ -243,7 +223,7 @@ def apply(
     ledger = next(operand.ledger for operand in operands + parameters if isinstance(operand, Traced))
     ledger.spend()
     results = operation.trace(*map(number, operands), *_parameter_nodes(operation.parameters, parameters))
-    return tuple(Traced(result, ledger, _role_of_result(operands)) for result in results)
+    return tuple(Traced(result, ledger) for result in results)
 
 
 def _parameter_nodes(parameters: tuple[Parameter, ...], values: tuple[Any, ...]) -> list[Value]:
