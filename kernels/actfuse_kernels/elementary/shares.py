@@ -7,7 +7,7 @@ from ..graph import Format, Operand, Value, fma, rarely, where
 from ..graph.rows import carry, row_max, row_quick_sum, row_sum
 from .constants import LN2
 from .exponential import Exp, nearest_multiple, reduce
-from .twofold import Twofold, divide, two_product, two_sum
+from .twofold import Twofold, invert, two_product, two_sum
 
 LARGE = 4096
 """From this logit on, every entry that counts is so near the top that their difference is exact."""
@@ -89,8 +89,7 @@ class Row(NamedTuple):
     def share(self, total: Twofold, factor: Operand = 1) -> Value:
         """factor·weight/total, by a reciprocal in two parts, so that a lone entry gets exactly the factor."""
         weight = carry(self.weight)
-        inverse, remainder = divide(weight.like(1), total.high)
-        remainder = remainder if total.low is None else fma(-inverse, total.low, remainder)
+        inverse, remainder = invert(total)
         rate = two_product(inverse, factor)
         return fma(weight, rate.high, weight * rate.plus_low(remainder * rate.high))
 

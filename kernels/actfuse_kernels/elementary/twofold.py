@@ -114,6 +114,12 @@ def divide(x: Value, divisor: Value) -> tuple[Value, Value]:
     return quotient, fma(-quotient, divisor, x)
 
 
+def invert(x: Twofold) -> tuple[Value, Value]:
+    """The rounded reciprocal q of the high part, and the remainder 1 − q·x."""
+    inverse, remainder = divide(x.high.like(1), x.high)
+    return inverse, remainder if x.low is None else fma(-inverse, x.low, remainder)
+
+
 def two_quotient(x: Value, divisor: Value) -> Twofold:
     quotient, remainder = divide(x, divisor)
     return Twofold(x) if quotient is x else Twofold(quotient, remainder / divisor)

@@ -5,7 +5,7 @@ import math
 from ..elementary.basic import times_sign
 from ..elementary.exponential import Exp, expm1_twofold, negligible, normal_reach, reduce, vanishing
 from ..elementary.logarithm import log, log_odds, log_one_minus_exp
-from ..elementary.twofold import Twofold, divide, two_product
+from ..elementary.twofold import Twofold, invert, two_product
 from ..graph import Value, fma, formula, rarely, where
 from .logistic import BETA
 
@@ -68,9 +68,8 @@ def softplus_inverse_slope(x: Value, beta: Value) -> Value:
         return 1 / gap
     # A subnormal βx has lost bits, and its reciprocal could overflow falsely. So it is formed again, scaled up.
     lift, normal = 2.0**x.format.width, x.format.smallest_normal
-    z = two_product(x * lift, beta)
-    inverse, remainder = divide(x.like(1), z.high)
-    near_overflow = fma(inverse, fma(-inverse, z.plus_low(x.like(0)), remainder), inverse) * lift
+    inverse, remainder = invert(two_product(x * lift, beta))
+    near_overflow = fma(inverse, remainder, inverse) * lift
     return rarely((gap < normal) & (gap > normal / 8), near_overflow, 1 / gap)
 
 
