@@ -1,7 +1,7 @@
 """From a user's Python function to an operation."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -40,9 +40,10 @@ def trace(
             f"a fused function may have {MAX_ARRAYS} and {MAX_PARAMETERS}"
         )
     outputs = tuple(map(number, results))
+    used = set(walk(outputs))
     # Inner fused functions have counted as one operation each so far.
-    Ledger().spend(sum(1 for node in walk(outputs) if node.args))
-    _warn_of_lost_updates(name, ledger.bypassed, outputs)
+    Ledger().spend(sum(1 for node in used if node.args))
+    _warn_of_lost_updates(name, ledger.bypassed, used)
     outputs = rewrites.stabilize(outputs) if stabilize else outputs
     declared = tuple(map(Parameter, parameters))
     operation = Operation(
@@ -56,9 +57,7 @@ def trace(
     return operation, isinstance(returned, tuple)
 
 
-def _warn_of_lost_updates(name: str, bypassed: Iterable[Update], outputs: Sequence[Value]) -> None:
-    used = set(walk(outputs))
-
+def _warn_of_lost_updates(name: str, bypassed: Iterable[Update], used: Container[Value]) -> None:
     def is_lost(update: Update) -> bool:
         if update.old.op == "input":  # `term = x; term *= x` does not mean to write an operand
             return update.new not in used
