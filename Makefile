@@ -4,7 +4,7 @@ VENV ?= .venv
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -q -n 2
 
-.PHONY: demo test test-install test-torch test-integrations test-cuda gpu-check lint soak bench sweep docs coefficients
+.PHONY: demo test test-install test-torch test-integrations test-cuda gpu-check lint soak bench tune sweep docs coefficients
 .PRECIOUS: $(VENV)/with-%
 
 demo: $(VENV)/with-bfloat16
@@ -44,6 +44,9 @@ lint: $(VENV)/with-lint
 
 bench: $(VENV)/with-bench
 	$(RUN) -m bench $(ARGS)
+
+tune: $(VENV)/with-test
+	$(RUN) -m tools.tune $(ARGS)
 
 sweep: $(VENV)/with-test
 	$(RUN) -m tools.sweep $(ARGS)

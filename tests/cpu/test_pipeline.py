@@ -1,69 +1,30 @@
-"""The software pipeline changes no bit. It is forced on here, so that any processor tests it."""
+"""The software pipeline changes no bit."""
 
 import ctypes
 import dataclasses
 
 import numpy as np
 import pytest
-from llvmlite import ir
 
 from actfuse._catalogue import ACTIVATIONS, THE_NINE
-from actfuse_kernels.cpu import pipeline, pool
-from actfuse_kernels.cpu.entry import entry as enter
-from actfuse_kernels.cpu.frame import Frame
-from actfuse_kernels.cpu.span import build_span
+from actfuse_kernels.cpu import pipeline, tuned
+from actfuse_kernels.cpu.phases import Cuts
 from actfuse_kernels.cpu.target import MachineCode, Target
 from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
-from actfuse_kernels.graph import FLOAT32, FLOAT64, Operation, rarely
-from actfuse_kernels.plan import SCALAR, Element
+from actfuse_kernels.graph import Operation, rarely
+from actfuse_kernels.plan import SCALAR
+from tests.cpu.spans import Span, both_spans, sprinkled
 from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2
-from tests.support import DTYPES, assert_same_bits, normal, special_values
+from tests.support import DTYPES, assert_same_bits, normal
+from tools.tune import frame_of
 
 SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "softplus"))
 ZEN3 = dataclasses.replace(AVX2, cpu="znver3")
 ZEN4 = Target(AVX2.triple, "znver4", "+avx2,+fma,+avx512f")
 ZEN5 = dataclasses.replace(ZEN4, cpu="znver5")
 
-
-class Span:
-    """A kernel with or without the pipeline. `dtypes` are the inputs'; the outputs have the first."""
-
-    def __init__(self, operation, dtypes, target, *, pipelined, default=True, large=None):
-        program = operation.program(FLOAT64 if dtypes[0] == "float64" else FLOAT32, default=default)
-        elements = [Element(dtype) for dtype in (*dtypes, *dtypes[:1] * len(program.outputs))]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(pipeline, "suits", lambda *_: pipelined)
-            function = build_span(program, elements, target, large=large)
-        self.has_pipeline = "pipeline" in function.module.globals
-        self.code, self.output_count = MachineCode(function, target), len(program.outputs)
-        self.parameters = [parameter.example if default else 1.25 for parameter in operation.parameters]
-
-    def __call__(self, *inputs, out=None):
-        size = inputs[0].size
-        out = [np.empty_like(inputs[0]) for _ in range(self.output_count)] if out is None else out
-        enter()(pool.ALONE, np.array([self.code.address, size, size, 1, 4096]), (*inputs, *out, *self.parameters))
-        return out
-
-
-def both_spans(*arguments, **options):
-    plain, quick = (Span(*arguments, pipelined=pipelined, **options) for pipelined in (False, True))
-    assert quick.has_pipeline and not plain.has_pipeline
-    return plain, quick
-
-
-def float32_frame(operation, target):
-    program = operation.program(FLOAT32, default=True)
-    elements = [Element("float32")] * (program.input_count + len(program.outputs))
-    return Frame(ir.Module(), "caller", program, elements, target)
-
-
-def sprinkled(size, dtype, seed=0):
-    """Ordinary values with lone rare ones, mostly far enough apart for the pipeline to start in between."""
-    x, rng = normal(size, dtype, seed, scale=1.5), np.random.default_rng(seed)
-    rare = np.r_[special_values(dtype), np.array([-720, -95, -20, -13, 14, 95] * 4, dtype)]
-    x[rng.integers(size, size=size // 1500)] = rng.choice(rare, size // 1500)
-    return x
+queued_or_not = pytest.mark.parametrize("cuts", [None, Cuts((2, 5, 5, 11, 14), queued=3)], ids=["usual", "queued"])
 
 
 @host_and_avx2
@@ -88,8 +49,10 @@ def test_the_nine_keep_their_bits(target, name):
     ],
     ids=["swiglu backward", "geglu backward", "mixed dtypes", "scalar bias", "early outputs"],
 )
-def test_any_operands_keep_their_bits_in_place(target, operation, dtypes, default, large):
-    plain, quick = both_spans(operation, dtypes, target, default=default, large=large)
+@queued_or_not
+def test_any_operands_keep_their_bits_in_place(target, operation, dtypes, default, large, cuts):
+    cuts = cuts and cuts._replace(ends=(*cuts.ends, 1000))  # so that the last phase has no test
+    plain, quick = both_spans(operation, dtypes, target, default=default, large=large, cuts=cuts)
     inputs = [0.5 if dtype == SCALAR else sprinkled(100_001, dtype, seed) for seed, dtype in enumerate(dtypes)]
     expected = plain(*inputs)
     out = [inputs[0], *map(np.empty_like, expected[1:])]
@@ -97,8 +60,19 @@ def test_any_operands_keep_their_bits_in_place(target, operation, dtypes, defaul
 
 
 @host_and_avx2
-def test_a_rare_value_is_seen_in_every_position(target):
-    plain, quick = both_spans(SILU.plain, ["float32"], target)
+@pytest.mark.parametrize("queued", range(5))
+def test_any_phase_can_be_queued_wherever_a_run_starts(target, queued):
+    plain, quick = both_spans(SOFTPLUS.plain, ["float32"], target, cuts=Cuts((0, 3, 12, 12, 20), queued))
+    x, y = sprinkled(20_000, "float32"), np.empty(20_000, "float32")
+    (expected,) = plain(x)
+    for start in range(17):
+        assert_same_bits(quick(x[start:], out=[y[start:]])[0], expected[start:])
+
+
+@host_and_avx2
+@queued_or_not
+def test_a_rare_value_is_seen_in_every_position(target, cuts):
+    plain, quick = both_spans(SILU.plain, ["float32"], target, cuts=cuts)
     ordinary = normal(2400, scale=1)
     for position in range(ordinary.size):
         x = ordinary.copy()
@@ -108,8 +82,9 @@ def test_a_rare_value_is_seen_in_every_position(target):
 
 
 @host_and_avx2
-def test_it_reads_nothing_past_either_end(target):
-    plain, quick = both_spans(SILU.plain, ["float32"], target)
+@queued_or_not
+def test_it_reads_nothing_past_either_end(target, cuts):
+    plain, quick = both_spans(SILU.plain, ["float32"], target, cuts=cuts)
     inside = between_unreadable_pages()
     for size in [*range(400, 640), *range(2000, 2240)]:
         for x in (inside[:size], inside[-size:]):
@@ -117,12 +92,14 @@ def test_it_reads_nothing_past_either_end(target):
 
 
 @host_and_avx2
-def test_it_runs_up_to_the_end_or_a_rare_value(target):
-    frame = float32_frame(SILU.plain, target)
+@queued_or_not
+def test_it_runs_up_to_the_end_or_a_rare_value(target, cuts):
+    frame = frame_of(SILU.plain, target)
     frame.builder.ret_void()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "suits", lambda *_: True)
-        quick = pipeline.Pipeline(frame, pipeline.phases_of(frame), large=None)
+        phases = pipeline.phases_at(frame, pipeline.usual_path(frame), cuts) if cuts else pipeline.phases_of(frame)
+    quick = pipeline.Pipeline(frame, phases, large=None)
     quick.function.linkage = ""
     code = MachineCode(quick.function, target)
     run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(code.address)
@@ -145,7 +122,7 @@ def test_a_rare_case_that_is_known_too_late_keeps_to_the_plain_loop(target):
     ("name", "target", "early"), [("silu", ZEN4, True), ("gelu", ZEN4, False), ("silu", AVX2, False)]
 )
 def test_only_a_short_formula_with_registers_to_spare_reloads_its_input_early(name, target, early):
-    frame = float32_frame(ACTIVATIONS[name].formula.plain, target)
+    frame = frame_of(ACTIVATIONS[name].formula.plain, target)
     (x,) = frame.arrays
     assert (x in pipeline.phases_of(frame)[-2].results) == early
 
@@ -155,23 +132,24 @@ def test_a_short_chain_is_not_handed_on_through_a_long_one():
         return x * x + 3
 
     operation = Operation("two chains", ("x",), (), lambda x: [short_chain(x) + TANH(x)])
-    frame = float32_frame(operation, AVX2)
+    frame = frame_of(operation, AVX2)
     assert all(short_chain(*frame.arrays) not in phase.results for phase in pipeline.phases_of(frame))
 
 
 def test_skylake_takes_fewer_phases():
-    zen4, skylake = (float32_frame(SOFTPLUS.plain, cpu) for cpu in (ZEN4, SKYLAKE))
+    zen4, skylake = (frame_of(SOFTPLUS.plain, cpu) for cpu in (ZEN4, SKYLAKE))
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(skylake)) == 3
 
 
 def test_zen5_hands_on_fewer_values_in_float32():
-    zen4, zen5 = (float32_frame(ACTIVATIONS["gelu"].formula.plain.gradient(), cpu) for cpu in (ZEN4, ZEN5))
+    zen4, zen5 = (frame_of(ACTIVATIONS["gelu"].formula.plain.gradient(), cpu) for cpu in (ZEN4, ZEN5))
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(zen5))
 
 
-def test_zen3_spills_for_a_fifth_phase_but_not_for_a_sixth():
+def test_zen3_spills_for_a_fifth_phase_but_not_for_a_sixth(monkeypatch):
+    monkeypatch.setattr(tuned, "CUTS", {})
     backward = ACTIVATIONS["silu"].formula.plain.gradient()
-    assert [len(pipeline.phases_of(float32_frame(backward, cpu))) for cpu in (AVX2, ZEN3)] == [4, 5]
+    assert [len(pipeline.phases_of(frame_of(backward, cpu))) for cpu in (AVX2, ZEN3)] == [4, 5]
 
 
 def test_only_processors_that_gain_get_it():

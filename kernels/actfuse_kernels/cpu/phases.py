@@ -1,4 +1,4 @@
-"""A program's usual path, cut into phases that take about equally long and hand on few values."""
+"""A program's usual path, cut into phases."""
 
 from collections.abc import Collection, Container, Iterable, Sequence
 from itertools import accumulate
@@ -20,6 +20,15 @@ class Phase(NamedTuple):
     """All that later phases need, whichever phase computed it. The last phase has the outputs."""
     rare_cases: tuple[Value, ...]
     """The masks that can first be tested here. If one holds, the results are void."""
+    queued: bool = False
+    """Whether the results wait some steps in memory, rather than one step in registers."""
+
+
+class Cuts(NamedTuple):
+    ends: tuple[int, ...]
+    """For each phase but the last, how many of the path's nodes are done. An empty phase delays the next."""
+    queued: int | None = None
+    """The phase whose results wait in memory."""
 
 
 class UsualPath:
@@ -39,19 +48,27 @@ class UsualPath:
             if node.kind != "bool" and node.op not in _FOLDED and node not in reloaded
         ]
         self._elapsed = [0, *accumulate(_CYCLES.get(node.op, 1) for node in self._work)]
-        self.cycles = self._elapsed[-1]
+        self.cycles, self.length = self._elapsed[-1], len(self._work)
 
-    def cut(self, count: int) -> list[Phase]:
-        ends = [self._cut_near(self.cycles * index / count) for index in range(1, count)]
-        done = [set(self._work[:end]) for end in (*ends, len(self._work))]
+    @property
+    def fingerprint(self) -> str:
+        """Paths that share it can share their cuts."""
+        return Program(self._outputs[0].format, 0, 0, (*self._work, *self._masks, *self._outputs)).fingerprint
+
+    def even_cuts(self, count: int) -> Cuts:
+        """For `count` phases that take about equally long and hand on few values."""
+        return Cuts(tuple(self._cut_near(self.cycles * index / count) for index in range(1, count)))
+
+    def cut(self, cuts: Cuts) -> list[Phase]:
+        done = [set(self._work[:end]) for end in (*cuts.ends, self.length)]
         testable = {
             mask: next(index for index, nodes in enumerate(done) if nodes.issuperset(_reads([mask], done[-1])))
             for mask in self._masks
         }
         phases, results = [], self._outputs
-        for index in reversed(range(count)):
+        for index in reversed(range(len(done))):
             cases = tuple(mask for mask, first in testable.items() if first == index)
-            phases.append(Phase(results, cases))
+            phases.append(Phase(results, cases, index == cuts.queued))
             results = _reads([*results, *cases], done[index - 1] if index else ())
         return phases[::-1]
 

@@ -6,15 +6,16 @@ instructions belong to different blocks, so they need not wait for each other. N
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate
 
 from llvmlite import ir
 
-from ..graph import FLOAT32, Format
+from ..graph import FLOAT32, Format, Value
 from ..graph.program import schedule
-from . import storage
+from . import storage, tuned
 from .frame import Frame, JoinedRows
-from .lanes import BIT, I64
-from .phases import Phase, UsualPath, reloading_early
+from .lanes import I64, Lanes
+from .phases import Cuts, Phase, UsualPath, reloading_early
 from .target import Target
 from .writer import Large, Writer
 
@@ -31,11 +32,13 @@ MAX_HANDED_ON_ZEN3 = 16
 RELOAD_EARLY_BELOW_CYCLES = 80
 """A block's last load then goes before the previous block's store, which it might falsely wait for. A longer formula
 hides the wait, and AVX2 has no registers to spare."""
+QUEUE_STEPS = 8
+"""How long queued results wait. By then they are ready, so the phases after them do not clog the core's scheduler."""
 MIN_BLOCKS = 64
 """Fewer do not repay filling the pipeline."""
 
 Flight = Sequence[Sequence[ir.Value]]
-"""For each block on its way, newest first: the results of the last phase that it went through."""
+"""For each block on its way, newest first: the results of the last phase that it went through, unless queued."""
 
 
 def suits(target: Target, output_count: int = 1) -> bool:
@@ -59,23 +62,41 @@ def _most_handed_on(target: Target, format: Format, phase_count: int) -> int:
     return MAX_HANDED_ON_ZEN3 if target.is_zen3 and phase_count < 6 else MAX_HANDED_ON
 
 
+def usual_path(frame: Frame) -> UsualPath:
+    return UsualPath(frame.program, frame.arrays, _unconverted(frame))
+
+
+def _unconverted(frame: Frame) -> list[Value]:
+    return [leaf for leaf, element in frame.arrays.items() if element.dtype == frame.program.format.name]
+
+
 def phases_of(frame: Frame) -> list[Phase] | None:
-    """As many as pay, or None."""
-    if not suits(frame.target, len(frame.outputs)) or frame.wide_registers == 1:
+    """As they were tuned for this processor, else as many as pay, or None."""
+    target = frame.target
+    if not suits(target, len(frame.outputs)) or frame.wide_registers == 1:
         return None
     if isinstance(frame, JoinedRows):  # each phase would have to find its own row
         return None
-    unconverted = [leaf for leaf, element in frame.arrays.items() if element.dtype == frame.program.format.name]
-    path = UsualPath(frame.program, frame.arrays, unconverted)
-    reloads_early = frame.target.has("avx512f") and path.cycles < RELOAD_EARLY_BELOW_CYCLES
+    path, table = usual_path(frame), tuned.CUTS.get((target.cpu, target.register_bits))
+    cuts = (table and table.get(path.fingerprint)) or cuts_by_rule(frame, path)
+    return cuts and phases_at(frame, path, cuts)
+
+
+def cuts_by_rule(frame: Frame, path: UsualPath) -> Cuts | None:
     for count in PHASE_COUNTS_ON_SKYLAKE if frame.target.is_skylake else PHASE_COUNTS:
         if path.cycles >= count * MIN_PHASE_CYCLES:
-            *early, last = path.cut(count)
+            *early, last = path.cut(cuts := path.even_cuts(count))
             room = _most_handed_on(frame.target, frame.program.format, count)
-            # A step stores before it looks at its tests, so the last phase must have none.
             if not last.rare_cases and sum(len(phase.results) for phase in early) <= room:
-                return reloading_early([*early, last], unconverted if reloads_early else ())
+                return cuts
     return None
+
+
+def phases_at(frame: Frame, path: UsualPath, cuts: Cuts) -> list[Phase] | None:
+    """None if the last phase would have a test, since a step stores before it looks at them."""
+    phases = path.cut(cuts)
+    reloads_early = frame.target.has("avx512f") and path.cycles < RELOAD_EARLY_BELOW_CYCLES
+    return None if phases[-1].rare_cases else reloading_early(phases, _unconverted(frame) if reloads_early else ())
 
 
 class Pipeline:
@@ -91,53 +112,111 @@ class Pipeline:
         self._phases, self._lanes = phases, self._frame.lanes(registers)
         self._scalars = self._frame.scalars(self._lanes)
         self.function, self.block = self._frame.function, self._lanes.width
-        self.depth = len(phases) * self.block
+        waits = (self.block * (QUEUE_STEPS if phase.queued else 1) for phase in reversed(phases[:-1]))
+        self._leads = [0, *accumulate(waits)][::-1]
+        """How many elements each phase is ahead of the last."""
+        self.depth = self._leads[0] + self.block
         """How many elements are on their way in a step."""
+        self._queues = {age: _Queue(self._lanes, phase.results) for age, phase in enumerate(phases) if phase.queued}
         self.function.linkage = "internal"
         self._build(large)
 
     def _build(self, large: Large | None) -> None:
-        builder, lanes, (_, _, start, stop) = self._frame.builder, self._lanes, self.function.args
-        writer, lookahead = Writer(self._frame, start, large=large), self.depth - self.block
-        last = builder.sub(stop, I64(self.depth))
+        builder, (_, _, start, stop) = self._frame.builder, self.function.args
+        writer, last = Writer(self._frame, start, large=large), builder.sub(stop, I64(self.depth))
 
         flight: Flight = []
-        alarms = []
-        for offset in range(0, lookahead, self.block):
-            flight, rare = self._advance(builder.add(start, I64(offset)), flight)
-            alarms += rare
+        alarms: list[ir.Value] = []
+        for age, phase in enumerate(self._phases[:-1]):
+            first, following = (builder.sub(start, I64(lead)) for lead in self._leads[age : age + 2])
+            if phase.queued:
+                self._give_up_on(alarms)
+                _, flight, alarms = self._repeat(first, following, flight)
+            else:
+                flight, rare = self._advance(first, flight)
+                alarms += rare
+        self._give_up_on(alarms)
+        reached, _, _ = self._repeat(start, last, flight, writer)
+        builder.ret(reached)
+
+    def _give_up_on(self, alarms: Sequence[ir.Value]) -> None:
+        """Return with nothing done, if a rare case has come up before the first store."""
+        builder, (_, _, start, _) = self._frame.builder, self.function.args
+        if alarms:
+            with builder.if_then(reduce(builder.or_, alarms)):
+                builder.ret(start)
+
+    def _repeat(
+        self, first: ir.Value, stop: ir.Value, flight: Flight, writer: Writer | None = None
+    ) -> tuple[ir.Value, Flight, list[ir.Value]]:
+        """`_advance` once or more, up to `stop` or a rare case. Gives the next index, and what the last step gave."""
+        builder, lanes = self._frame.builder, self._lanes
         before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-        builder.cbranch(reduce(builder.or_, alarms, BIT(0)), after, body)
+        builder.branch(body)
 
         # The only exit is at the bottom: LLVM would sink instructions past an earlier one, and then spill.
         builder.position_at_end(body)
-        index = lanes.merge((start, before))
+        index = lanes.merge((first, before))
         carried = [[lanes.merge((value, before)) for value in block] for block in flight]
-        (*flight, outputs), rare = self._advance(builder.add(index, I64(lookahead)), carried)
-        writer.write(lanes, index, outputs)
+        (*flight, oldest), rare = self._advance(index, carried)
+        if writer:
+            writer.write(lanes, index, oldest)
         following, end = builder.add(index, I64(self.block)), builder.block
+        if self._frame.target.is_zen3:  # hidden from LLVM, which would step a pointer for each array as well
+            following = builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [following], side_effect=False)
         for phis, values in zip([[index], *carried], [[following], *flight], strict=True):
             for phi, value in zip(phis, values, strict=True):
                 phi.add_incoming(value, end)
-        finished = reduce(builder.or_, rare, builder.icmp_signed(">=", following, last))
+        finished = reduce(builder.or_, rare, builder.icmp_signed(">=", following, stop))
         builder.cbranch(finished, after, body).set_weights([1, 1000])
 
         builder.position_at_end(after)
-        builder.ret(lanes.merge((start, before), (following, end)))
+        return following, [*flight, oldest], rare
 
-    def _advance(self, newest: ir.Value, flight: Flight) -> tuple[Flight, list[ir.Value]]:
-        """Start the block at `newest`, and take each of the others one phase on. Also gives the rare cases' tests."""
-        frame, lanes = self._frame, self._lanes
+    def _advance(self, index: ir.Value, flight: Flight) -> tuple[Flight, list[ir.Value]]:
+        """Start a block, and take each of the others one phase on. Also gives the rare cases' tests.
+
+        `index` is that of the last phase's block. It lies before the start while the pipeline fills.
+        """
+        frame, lanes, queues = self._frame, self._lanes, self._queues
         results, rare = [], []
-        for age in reversed(range(len(flight) + 1)):
+        for age in reversed(range(len(flight) + 1)):  # so a queue's place is read before it is filled again
             phase, values = self._phases[age], dict(self._scalars)
             if age:
-                values.update(zip(self._phases[age - 1].results, flight[age - 1], strict=True))
+                handed_on = queues[age - 1].take(index) if age - 1 in queues else flight[age - 1]
+                values.update(zip(self._phases[age - 1].results, handed_on, strict=True))
             steps = schedule([*phase.results, *phase.rare_cases], values)
-            index = frame.builder.sub(newest, I64(age * self.block))
+            own_index = frame.builder.add(index, I64(self._leads[age]))
             for leaf in (step.value for step in steps if step.value in frame.arrays):
-                values[leaf] = storage.load(lanes, frame.arrays[leaf], frame.address(leaf.data, index))
+                values[leaf] = storage.load(lanes, frame.arrays[leaf], frame.address(leaf.data, own_index))
             lanes.run(steps, values)
-            results.append([values[node] for node in phase.results])
+            if phase.queued:
+                queues[age].put(index, [values[node] for node in phase.results])
+            results.append([] if phase.queued else [values[node] for node in phase.results])
             rare += [lanes.may_hold(mask, values) for mask in phase.rare_cases]
         return results[::-1], rare
+
+
+class _Queue:
+    """A ring on the stack. What is put at an index is there to take QUEUE_STEPS blocks later."""
+
+    def __init__(self, lanes: Lanes, nodes: Sequence[Value]) -> None:
+        self._builder, self._block = lanes.builder, lanes.width
+        self._kinds = [lanes.floats if node.kind == "float" else lanes.ints for node in nodes]
+        self._rings = self._builder.alloca(lanes.ints.element, len(nodes) * QUEUE_STEPS * self._block)
+        self._rings.align = storage.CACHE_LINE
+
+    def put(self, index: ir.Value, values: Sequence[ir.Value]) -> None:
+        for value, place in zip(values, self._places(index), strict=True):
+            self._builder.store(value, place, align=1)
+
+    def take(self, index: ir.Value) -> list[ir.Value]:
+        return [self._builder.load(place, align=1) for place in self._places(index)]
+
+    def _places(self, index: ir.Value) -> list[ir.Value]:
+        builder, length = self._builder, QUEUE_STEPS * self._block
+        first = builder.gep(self._rings, [builder.and_(index, I64(length - self._block))])
+        return [
+            builder.bitcast(builder.gep(first, [I64(ring * length)]), kind.as_pointer())
+            for ring, kind in enumerate(self._kinds)
+        ]
