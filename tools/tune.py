@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from actfuse._catalogue import ACTIVATIONS
 from actfuse._timing import wall_clock
@@ -43,6 +43,7 @@ from .phases import Cuts
 
 # By processor and register width, then by the usual path's fingerprint.
 CUTS: dict[tuple[str, int], dict[str, Cuts]] = {'''
+Table = dict[tuple[str, int], dict[str, Cuts]]
 _Routine = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 
 
@@ -126,6 +127,7 @@ class Search:
         self._operation, frame = operation, frame_of(operation, host())
         self._path = pipeline.usual_path(frame)
         self._rule = pipeline.cuts_by_rule(frame, self._path)
+        self.has_pipeline = bool(self._rule and pipeline.phases_of(frame))
         self._candidates: dict[Cuts, Candidate | None] = {}
         self._quiet_seconds = math.inf
 
@@ -153,8 +155,8 @@ class Search:
     def _costs(self, choices: Iterable[Cuts], rounds: int) -> dict[Cuts, float]:
         found = {cuts: candidate for cuts in (self._rule, *choices) if (candidate := self._compiled(cuts))}
         while (seconds := least_seconds(found, rounds))[self._rule] > 1.15 * self._quiet_seconds:
-            self._quiet_seconds *= 1.001  # another thread shares the core: wait for it, but not for ever
-            time.sleep(0.01)
+            self._quiet_seconds *= 1.01  # another thread shares the core: wait for it, but not for ever
+            time.sleep(0.1)
         self._quiet_seconds = min(self._quiet_seconds, seconds[self._rule])
         costs = {cuts: seconds[cuts] / seconds[self._rule] for cuts in found}
         for cuts, ratio in costs.items():
@@ -171,7 +173,7 @@ class Search:
         return self._candidates[cuts]
 
 
-def render(table: Mapping[tuple[str, int], Mapping[str, Cuts]]) -> str:
+def render(table: Table) -> str:
     """The table's module, without the cuts of formulas that have changed since."""
     names: dict[str, str] = {}
     for name, operation in operations().items():
@@ -183,26 +185,46 @@ def render(table: Mapping[tuple[str, int], Mapping[str, Cuts]]) -> str:
     return "\n".join([*lines, "}", ""])
 
 
+def store(table: Table) -> None:
+    """In one step, since the kernels cannot be imported with half a table."""
+    draft = Path(tuned.__file__).with_suffix(".draft")
+    draft.write_text(render(table), encoding="utf-8")
+    draft.replace(tuned.__file__)
+
+
+def drop_outdated(table: Table) -> None:
+    current = set(map(fingerprint_of, operations().values()))
+    for (cpu, _), found in table.items():
+        if outdated := found.keys() - current:
+            print(f"{cpu}: dropped the outdated cuts of {len(outdated)} kernels; the table's diff names them")
+    store(table)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.tune", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="such as silu or swiglu.backward; all by default")
     parser.add_argument("--seconds", type=float, default=30, help="for each kernel; 0 only drops outdated cuts")
-    options, kernels = parser.parse_args(), operations()
+    options, kernels, target = parser.parse_args(), operations(), host()
     if unknown := [name for name in options.names if name not in kernels]:
         parser.error(f"no kernel is called {unknown[0]}; choose from {', '.join(kernels)}")
+    if not 0 <= options.seconds < math.inf:
+        parser.error(f"--seconds must be a finite number from 0 up, got {options.seconds}")
+    if options.seconds and target.cpu != binding.get_host_cpu_name():
+        parser.error(f"this machine's times would be stored for {target.cpu}; unset NUMBA_CPU_NAME")
 
     table = dict(tuned.CUTS)
-    for name in (options.names or kernels) if options.seconds > 0 else ():
-        if pipeline.phases_of(frame_of(kernels[name], host())) is None:
+    drop_outdated(table)
+    found = table.setdefault((target.cpu, target.register_bits), {})
+    for name in (options.names or kernels) if options.seconds else ():
+        search, key = Search(kernels[name]), fingerprint_of(kernels[name])
+        if not search.has_pipeline:
             print(f"{name}: no pipeline")
             continue
-        found, key = table.setdefault((host().cpu, host().register_bits), {}), fingerprint_of(kernels[name])
-        cuts, cost = Search(kernels[name]).best(options.seconds, [found.pop(key)] if key in found else [])
+        cuts, cost = search.best(options.seconds, [found.pop(key)] if key in found else [])
         print(f"{name}: {cost:.3f} of the rule's cost, with {cuts}", flush=True)
         if cost <= WORTHWHILE:
             found[key] = cuts
-        Path(tuned.__file__).write_text(render(table), encoding="utf-8")  # so that Ctrl-C loses one kernel at most
-    Path(tuned.__file__).write_text(render(table), encoding="utf-8")
+        store(table)  # so that Ctrl-C loses one kernel at most
 
 
 if __name__ == "__main__":

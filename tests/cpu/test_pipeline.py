@@ -15,7 +15,7 @@ from actfuse_kernels.formulas import gated
 from actfuse_kernels.graph import Operation, rarely
 from actfuse_kernels.plan import SCALAR
 from tests.cpu.spans import Span, both_spans, sprinkled
-from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2
+from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2, on_x86
 from tests.support import DTYPES, assert_same_bits, normal
 from tools.tune import frame_of
 
@@ -25,6 +25,11 @@ ZEN4 = Target(AVX2.triple, "znver4", "+avx2,+fma,+avx512f")
 ZEN5 = dataclasses.replace(ZEN4, cpu="znver5")
 
 queued_or_not = pytest.mark.parametrize("cuts", [None, Cuts((2, 5, 5, 11, 14), queued=3)], ids=["usual", "queued"])
+
+
+@pytest.fixture(autouse=True)
+def by_the_rule(monkeypatch):
+    monkeypatch.setattr(tuned, "CUTS", {})
 
 
 @host_and_avx2
@@ -70,7 +75,11 @@ def test_any_phase_can_be_queued_wherever_a_run_starts(target, queued):
 
 
 @host_and_avx2
-@queued_or_not
+@pytest.mark.parametrize(
+    "cuts",
+    [None, Cuts((2, 5, 11, 14), queued=3), Cuts((2, 5, 11, 14), queued=0), Cuts((0, 5, 11, 14), queued=0)],
+    ids=["no queue", "tested before a queue", "tested as it is queued", "tested after a queue"],
+)
 def test_a_rare_value_is_seen_in_every_position(target, cuts):
     plain, quick = both_spans(SILU.plain, ["float32"], target, cuts=cuts)
     ordinary = normal(2400, scale=1)
@@ -79,6 +88,18 @@ def test_a_rare_value_is_seen_in_every_position(target, cuts):
         x[position] = -100
         (expected,) = plain(x)
         assert quick(x, out=[x])[0].tobytes() == expected.tobytes(), position
+
+
+@on_x86
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_zen3s_integer_test_misses_no_rare_value(monkeypatch, dtype):
+    monkeypatch.setattr(Target, "is_zen3", True)
+    operation = Operation("capped", ("x",), (), lambda x: [rarely(x > 9, 7, TANH(x))])
+    plain, quick = both_spans(operation, [dtype], AVX2)
+    x = sprinkled(50_000, dtype)
+    x[1000::2000] = np.resize([np.nextafter(x.dtype.type(9), 10), 9, np.inf, -np.nan, np.nan, -10], 25)
+    assert quick(x)[0][1000] == 7
+    assert_same_bits(quick(x), plain(x))
 
 
 @host_and_avx2
@@ -146,8 +167,7 @@ def test_zen5_hands_on_fewer_values_in_float32():
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(zen5))
 
 
-def test_zen3_spills_for_a_fifth_phase_but_not_for_a_sixth(monkeypatch):
-    monkeypatch.setattr(tuned, "CUTS", {})
+def test_zen3_spills_for_a_fifth_phase_but_not_for_a_sixth():
     backward = ACTIVATIONS["silu"].formula.plain.gradient()
     assert [len(pipeline.phases_of(frame_of(backward, cpu))) for cpu in (AVX2, ZEN3)] == [4, 5]
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from actfuse_kernels.cpu import pipeline, tuned
 from actfuse_kernels.cpu.frame import Frame
@@ -91,17 +91,21 @@ def run_tool(monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.skipif(not pipeline.suits(host()), reason="this processor has no pipeline")
-def test_the_command_stores_what_it_finds_beside_other_processors_cuts(run_tool, monkeypatch):
-    monkeypatch.setattr(tune, "WORTHWHILE", 2)
-    key = tune.fingerprint_of(SILU)
-    table = run_tool({("other", 512): {key: Cuts((5, 11))}}, "silu", "relu", "--seconds=0.01")
-    assert table.pop(("other", 512)) == {key: Cuts((5, 11))}
-    ((processor, found),) = table.items()
-    assert processor == (host().cpu, host().register_bits) and list(found) == [key]
-    plain, quick = both_spans(SILU, ["float32"], host(), cuts=found[key])
-    x = sprinkled(20_000, "float32")
-    assert_same_bits(quick(x), plain(x))
+@pytest.mark.skipif(
+    not pipeline.suits(host()) or host().cpu != binding.get_host_cpu_name(), reason="this processor cannot be tuned"
+)
+@pytest.mark.parametrize("winner", ["new", "stored", "the rule"])
+def test_the_command_stores_the_quickest_cuts_beside_other_processors(run_tool, monkeypatch, winner):
+    key, here, stored = tune.fingerprint_of(SILU), (host().cpu, host().register_bits), Cuts((1, 1, 13))
+    path = pipeline.usual_path(tune.frame_of(SILU, host()))
+    quickest = {"new": path.even_cuts(4)._replace(queued=1), "stored": stored}.get(winner)
+
+    def made_up_seconds(candidates, rounds):
+        return {cuts: 0.5 if cuts == quickest else 1 for cuts in candidates}
+
+    monkeypatch.setattr(tune, "least_seconds", made_up_seconds)
+    table = run_tool({("other", 512): {key: stored}, here: {key: stored}}, "silu", "relu", "--seconds=0.01")
+    assert table == {("other", 512): {key: stored}} | ({here: {key: quickest}} if quickest else {})
 
 
 def test_with_no_time_the_command_only_drops_outdated_cuts(run_tool):
@@ -110,7 +114,12 @@ def test_with_no_time_the_command_only_drops_outdated_cuts(run_tool):
     assert run_tool(table, "--seconds=0") == {("other", 512): current}
 
 
-def test_the_command_names_an_unknown_kernel(run_tool, capsys):
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [("silo", "no kernel is called silo"), ("--seconds=nan", "got nan"), ("silu", "unset NUMBA_CPU_NAME")],
+)
+def test_the_command_says_why_it_refuses(run_tool, monkeypatch, capsys, argument, message):
+    monkeypatch.setattr(binding, "get_host_cpu_name", lambda: "another")
     with pytest.raises(SystemExit):
-        run_tool({}, "silo")
-    assert "no kernel is called silo" in capsys.readouterr().err
+        run_tool({}, argument)
+    assert message in capsys.readouterr().err

@@ -4,7 +4,7 @@ A formula is one long chain of dependent instructions, and a core looks only so 
 instructions belong to different blocks, so they need not wait for each other. No bit changes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import accumulate
 
@@ -35,7 +35,7 @@ hides the wait, and AVX2 has no registers to spare."""
 QUEUE_STEPS = 8
 """How long queued results wait. By then they are ready, so the phases after them do not clog the core's scheduler."""
 MIN_BLOCKS = 64
-"""Fewer do not repay filling the pipeline."""
+"""Fewer do not repay filling the pipeline. It must exceed any pipeline's depth, since filling reads that far."""
 
 Flight = Sequence[Sequence[ir.Value]]
 """For each block on its way, newest first: the results of the last phase that it went through, unless queued."""
@@ -149,7 +149,10 @@ class Pipeline:
     def _repeat(
         self, first: ir.Value, stop: ir.Value, flight: Flight, writer: Writer | None = None
     ) -> tuple[ir.Value, Flight, list[ir.Value]]:
-        """`_advance` once or more, up to `stop` or a rare case. Gives the next index, and what the last step gave."""
+        """`_advance` once or more, up to `stop` or a rare case. Gives the next index, and what the last step gave.
+
+        Without a `writer`, this fills a queue.
+        """
         builder, lanes = self._frame.builder, self._lanes
         before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
         builder.branch(body)
@@ -193,8 +196,18 @@ class Pipeline:
             if phase.queued:
                 queues[age].put(index, [values[node] for node in phase.results])
             results.append([] if phase.queued else [values[node] for node in phase.results])
-            rare += [lanes.may_hold(mask, values) for mask in phase.rare_cases]
+            rare += [self._test(mask, values) for mask in phase.rare_cases]
         return results[::-1], rare
+
+    def _test(self, mask: Value, values: Mapping[Value, ir.Value]) -> ir.Value:
+        """Whether `mask` may hold in some lane. A NaN can pass for that, and leave its stretch to the plain loop.
+
+        Zen 3 compares floats on its fma ports, but what exceeds a positive limit does so as an integer too.
+        """
+        builder, lanes = self._frame.builder, self._lanes
+        if lanes.target.is_zen3 and mask.op == "lt" and (mask.args[0].literal or 0) > 0:
+            return lanes.any(builder.icmp_signed("<", *(builder.bitcast(values[arg], lanes.ints) for arg in mask.args)))
+        return lanes.may_hold(mask, values)
 
 
 class _Queue:
