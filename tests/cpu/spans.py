@@ -28,10 +28,10 @@ class Span:
         self.code, self.output_count = MachineCode(function, target), len(program.outputs)
         self.parameters = [parameter.example if default else 1.25 for parameter in operation.parameters]
 
-    def __call__(self, *inputs, out=None):
+    def __call__(self, *inputs, out=None, stream=True):
         size = inputs[0].size
         out = [np.empty_like(inputs[0]) for _ in range(self.output_count)] if out is None else out
-        enter()(pool.ALONE, np.array([self.code.address, size, size, 1, 4096]), (*inputs, *out, *self.parameters))
+        enter()(pool.ALONE, np.array([self.code.address, size, size, stream, 4096]), (*inputs, *out, *self.parameters))
         return out
 
 

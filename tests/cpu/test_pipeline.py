@@ -9,11 +9,12 @@ import pytest
 from actfuse._catalogue import ACTIVATIONS, THE_NINE
 from actfuse_kernels.cpu import pipeline, tuned
 from actfuse_kernels.cpu.phases import Cuts
+from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import MachineCode, Target
 from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
-from actfuse_kernels.graph import Operation, rarely
-from actfuse_kernels.plan import SCALAR
+from actfuse_kernels.graph import FLOAT32, Operation, rarely
+from actfuse_kernels.plan import SCALAR, Element
 from tests.cpu.spans import Span, both_spans, sprinkled
 from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2, on_x86
 from tests.support import DTYPES, assert_same_bits, normal
@@ -62,6 +63,24 @@ def test_any_operands_keep_their_bits_in_place(target, operation, dtypes, defaul
     expected = plain(*inputs)
     out = [inputs[0], *map(np.empty_like, expected[1:])]
     assert_same_bits(quick(*inputs, out=out), expected)
+
+
+@host_and_avx2
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_large_call_may_have_its_outputs_at_any_distance(target, stream):
+    plain, quick = both_spans(gated.swiglu.gradient(), ["float32"] * 3, target, large=Large())
+    inputs, memory = [sprinkled(8192, "float32", seed) for seed in range(3)], np.empty(20_000, "float32")
+    for gap in range(17):  # only at 0 and 16 can both be streamed
+        out = [memory[:8192], memory[8192 + gap :][:8192]]
+        assert_same_bits(quick(*inputs, out=out, stream=stream), plain(*inputs))
+
+
+@on_x86
+def test_a_large_call_decides_outside_the_pipeline_whether_to_stream():
+    span = build_span(SILU.plain.program(FLOAT32, default=True), [Element("float32")] * 2, AVX2, large=Large())
+    pipelines = [str(function) for function in span.module.functions if function.name.startswith("pipeline")]
+    stores = [["nontemporal" in line for line in text.splitlines() if "store " in line] for text in pipelines]
+    assert stores == [[False], [True]]
 
 
 @host_and_avx2

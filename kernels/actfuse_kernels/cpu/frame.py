@@ -52,7 +52,7 @@ class Frame:
     def word(self, slot: int) -> ir.Value:
         return self.builder.load(self.builder.gep(self.function.args[1], [I64(slot)]))
 
-    def call(self, routine: ir.Function, start: ir.Value, stop: ir.Value) -> ir.Value:
+    def call(self, routine: ir.Value, start: ir.Value, stop: ir.Value) -> ir.Value:
         """Leave part of the work to a routine that takes the same table and arguments."""
         return self.builder.call(routine, [*self.function.args[:2], start, stop])
 

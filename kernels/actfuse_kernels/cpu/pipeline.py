@@ -106,9 +106,10 @@ class Pipeline:
     Being a function of its own, it shares no registers with the plain loop.
     """
 
-    def __init__(self, caller: Frame, phases: Sequence[Phase], *, large: Large | None) -> None:
+    def __init__(self, caller: Frame, phases: Sequence[Phase], *, large: Large | None, streams: bool = False) -> None:
         module, registers = caller.function.module, _registers(caller.target)
-        self._frame = Frame(module, "pipeline", caller.program, caller.elements, caller.target, result=I64)
+        name = module.get_unique_name("pipeline")
+        self._frame = Frame(module, name, caller.program, caller.elements, caller.target, result=I64)
         self._phases, self._lanes = phases, self._frame.lanes(registers)
         self._scalars = self._frame.scalars(self._lanes)
         self.function, self.block = self._frame.function, self._lanes.width
@@ -119,11 +120,11 @@ class Pipeline:
         """How many elements are on their way in a step."""
         self._queues = {age: _Queue(self._lanes, phase.results) for age, phase in enumerate(phases) if phase.queued}
         self.function.linkage = "internal"
-        self._build(large)
+        self._build(Writer(self._frame, large, streams))
 
-    def _build(self, large: Large | None) -> None:
+    def _build(self, writer: Writer) -> None:
         builder, (_, _, start, stop) = self._frame.builder, self.function.args
-        writer, last = Writer(self._frame, start, large=large), builder.sub(stop, I64(self.depth))
+        last = builder.sub(stop, I64(self.depth))
 
         flight: Flight = []
         alarms: list[ir.Value] = []

@@ -13,7 +13,7 @@ from .frame import WIDEST_STEP, Frame, JoinedRows
 from .lanes import I64, Lanes
 from .loops import count_up, fold
 from .target import Target
-from .writer import Large, Writer
+from .writer import Large, Writer, streaming_from
 
 TINY_PROGRAM = 24
 """Up to so many steps, AVX-512 has the registers to hold the next inputs as well."""
@@ -52,10 +52,10 @@ def build_span(
     body_stop = builder.add(body_start, builder.and_(builder.sub(stop, body_start), I64(-lanes.width)))
 
     frame.call(edge, start, body_start)
-    scalars, writer = frame.scalars(lanes), Writer(frame, body_start, large=large)
+    scalars, writer = frame.scalars(lanes), Writer(frame, large, streaming_from(frame, body_start, large))
     with (
         _without_subnormals(frame, (body_start, body_stop), edge) as ordinary,
-        _left_by_pipeline(frame, ordinary, edge, large=large) as rest,
+        _left_by_pipeline(frame, ordinary, edge, writer) as rest,
     ):
         _plain_loop(frame, lanes, scalars, writer, rest)
     writer.finish()
@@ -102,14 +102,18 @@ def _without_subnormals(frame: Frame, whole: Stretch, edge: ir.Function) -> Iter
 
 
 @contextmanager
-def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large: Large | None) -> Iterator[Stretch]:
+def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, writer: Writer) -> Iterator[Stretch]:
     """A loop over the parts that the pipeline leaves: those round a rare case, and the end."""
     phases = pipeline.phases_of(frame)
     if phases is None:
         yield whole
         return
     builder, scalar, (start, stop) = frame.builder, frame.lanes(None), whole
-    quick = pipeline.Pipeline(frame, phases, large=large)
+    quick = pipeline.Pipeline(frame, phases, large=writer.large)
+    routine = quick.function
+    if writer.streaming:  # a branch in each step would cost more than a second copy does
+        streamed = pipeline.Pipeline(frame, phases, large=writer.large, streams=True)
+        routine = builder.select(writer.streaming, streamed.function, routine)
 
     def rounded_up(index: ir.Value, step: int) -> ir.Value:
         return builder.add(index, builder.and_(builder.sub(start, index), I64(step - 1)))
@@ -121,7 +125,7 @@ def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large:
     # Frequent rare cases must not keep refilling the pipeline, so it starts at most this often.
     next_try = builder.add(first, I64(pipeline.shortest_run(frame.target, frame.program.format)))
     with builder.if_then(builder.icmp_signed("<=", next_try, stop)):
-        reached = frame.call(quick.function, first, stop)
+        reached = frame.call(routine, first, stop)
         whole_steps = rounded_up(reached, frame.wide_lanes().width)
         frame.call(edge, reached, whole_steps)
         tried = builder.block
@@ -137,7 +141,7 @@ def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, *, large:
 def _build_edge(frame: Frame, lanes: Lanes, steps_ahead: int = 0) -> ir.Function:
     """The same program under a mask, for the ends of a span, and for its subnormals."""
     builder, (_, _, start, stop) = frame.builder, frame.function.args
-    scalars, writer = frame.scalars(lanes), Writer(frame, start)
+    scalars, writer = frame.scalars(lanes), Writer(frame)
 
     def load(index: ir.Value, steps: int) -> list[ir.Value]:
         index = builder.add(index, I64(steps * lanes.width))

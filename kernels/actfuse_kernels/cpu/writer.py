@@ -24,18 +24,26 @@ class Large(NamedTuple):
     """Inputs that lie in a buffer or repeat for every row. What follows them in memory is of no use."""
 
 
-class Writer:
-    """For steps from `start` on."""
+def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Value | None:
+    """Whether the steps from `start` on stream their results, or None if they never do."""
+    if large is None or large.fetches_outputs:
+        return None
+    builder = frame.builder
+    streaming = builder.trunc(frame.field(STREAM), BIT)
+    for output in frame.outputs:
+        offset = builder.and_(frame.address(output, start), I64(storage.CACHE_LINE - 1))
+        streaming = builder.and_(streaming, builder.icmp_unsigned("==", offset, I64(0)))
+    return streaming
 
-    def __init__(self, frame: Frame, start: ir.Value, *, large: Large | None = None) -> None:
-        self._frame, self._large, builder = frame, large, frame.builder
-        self._may_stream = large is not None and not large.fetches_outputs
+
+class Writer:
+    """`streaming` is a constant, or what `streaming_from` gave."""
+
+    def __init__(self, frame: Frame, large: Large | None = None, streaming: ir.Value | bool | None = None) -> None:
+        self._frame, self.large, self.streaming = frame, large, streaming
         if large:
-            self._ahead, self._streaming = frame.field(AHEAD), builder.trunc(frame.field(STREAM), BIT)
+            self._ahead = frame.field(AHEAD)
             self._next_tiles = {slot: frame.word(2 * frame.argument_count + 1 + slot) for slot in large.every_second}
-            for output in frame.outputs:
-                offset = builder.and_(frame.address(output, start), I64(storage.CACHE_LINE - 1))
-                self._streaming = builder.and_(self._streaming, builder.icmp_unsigned("==", offset, I64(0)))
 
     def write(self, lanes: Lanes, index: ir.Value, outputs: Sequence[ir.Value], mask: ir.Value | None = None) -> None:
         frame, builder = self._frame, self._frame.builder
@@ -43,17 +51,23 @@ class Writer:
             (storage.encode(lanes, frame.elements[array], value), frame.address(array, index))
             for array, value in zip(frame.outputs, outputs, strict=True)
         ]
-        if self._large:
-            self._prefetch(lanes, index, self._large)
-        if not self._may_stream:
+
+        def store_all(*, streams: bool) -> None:
             for bits, address in results:
-                storage.store(builder, bits, address, mask)
+                if streams:
+                    storage.stream(builder, bits, address)
+                else:
+                    storage.store(builder, bits, address, mask)
+
+        if self.large:
+            self._prefetch(lanes, index, self.large)
+        if not isinstance(self.streaming, ir.Value):
+            store_all(streams=bool(self.streaming))
             return
-        with builder.if_else(self._streaming) as branches:
-            for branch, write in zip(branches, (storage.stream, storage.store), strict=True):
+        with builder.if_else(self.streaming) as branches:
+            for branch, streams in zip(branches, (True, False), strict=True):
                 with branch:
-                    for bits, address in results:
-                        write(builder, bits, address)
+                    store_all(streams=streams)
 
     def _prefetch(self, lanes: Lanes, index: ir.Value, large: Large) -> None:
         frame, builder = self._frame, self._frame.builder
@@ -71,6 +85,6 @@ class Writer:
 
     def finish(self) -> None:
         """Make streamed results visible to other threads."""
-        if self._may_stream and self._frame.target.is_x86:
-            with self._frame.builder.if_then(self._streaming):
+        if self.streaming and self._frame.target.is_x86:
+            with self._frame.builder.if_then(self.streaming):
                 call_intrinsic(self._frame.builder, "x86.sse.sfence", ir.VoidType())
