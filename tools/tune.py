@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from llvmlite import binding, ir
@@ -21,6 +22,7 @@ from actfuse._timing import wall_clock
 from actfuse_kernels.cpu import pipeline, tuned
 from actfuse_kernels.cpu.frame import Frame
 from actfuse_kernels.cpu.phases import Cuts
+from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import MachineCode, Target, host
 from actfuse_kernels.formulas import gated
 from actfuse_kernels.graph import FLOAT32, Operation
@@ -28,7 +30,7 @@ from actfuse_kernels.plan import Element
 
 WITH_BIAS = ("gelu", "gelu_tanh", "silu")
 SIZE = 1 << 15
-BATCH, FINALISTS = 20, 10
+BATCH, FINALISTS = 20, 20
 PARENTS = (2, 6, 20)
 """How many leaders a batch descends from. A few climb quickly, and many find other hills."""
 MOST_PHASES = 8
@@ -92,14 +94,12 @@ def loop_length(assembly: str) -> int:
 
 
 class Candidate:
-    """A compiled pipeline, with the arguments to time it on."""
+    """A compiled pipeline or span, with the arguments to time it on."""
 
-    def __init__(self, quick: pipeline.Pipeline, arguments: np.ndarray) -> None:
-        quick.function.linkage = ""
-        self._module, self._code = quick.function.module, MachineCode(quick.function, host())
+    def __init__(self, function: ir.Function, arguments: np.ndarray) -> None:
+        function.linkage = ""
+        self._module, self._code = function.module, MachineCode(function, host())
         self.call = partial(_Routine(self._code.address), 0, arguments.ctypes.data, 0, SIZE)
-        if self.call() < SIZE - quick.depth:
-            raise RuntimeError("the inputs that a kernel is timed on must hold no rare case")
 
     @cached_property
     def length(self) -> int:
@@ -149,12 +149,13 @@ class Search:
             parents = leaders(costs, dice.choice(PARENTS))
             children = {changed(dice.choice(parents), self._path.length, dice) for _ in range(BATCH)}
             costs |= self._costs(children - self._candidates.keys(), rounds=15)
-        final = self._costs([*known, *leaders(costs, FINALISTS)], rounds=1000)
+        final = self._costs([*known, *leaders(costs, FINALISTS)], rounds=1000, in_spans=True)
         return min(final.items(), key=lambda item: item[1])
 
-    def _costs(self, choices: Iterable[Cuts], rounds: int) -> dict[Cuts, float]:
+    def _costs(self, choices: Iterable[Cuts], rounds: int, *, in_spans: bool = False) -> dict[Cuts, float]:
         found = {cuts: candidate for cuts in (self._rule, *choices) if (candidate := self._compiled(cuts))}
-        while (seconds := least_seconds(found, rounds))[self._rule] > 1.15 * self._quiet_seconds:
+        timed = {cuts: self._span(cuts) for cuts in found} if in_spans else found
+        while (seconds := least_seconds(timed, rounds))[self._rule] > 1.15 * self._quiet_seconds:
             self._quiet_seconds *= 1.01  # another thread shares the core: wait for it, but not for ever
             time.sleep(0.1)
         self._quiet_seconds = min(self._quiet_seconds, seconds[self._rule])
@@ -169,8 +170,20 @@ class Search:
             frame = frame_of(self._operation, host())
             frame.builder.ret_void()
             phases = pipeline.phases_at(frame, self._path, cuts)
-            self._candidates[cuts] = phases and Candidate(pipeline.Pipeline(frame, phases, large=None), self._arguments)
+            self._candidates[cuts] = phases and self._checked(pipeline.Pipeline(frame, phases, large=None))
         return self._candidates[cuts]
+
+    def _checked(self, quick: pipeline.Pipeline) -> Candidate:
+        candidate = Candidate(quick.function, self._arguments)
+        if candidate.call() < SIZE - quick.depth:
+            raise RuntimeError("the inputs that a kernel is timed on must hold no rare case")
+        return candidate
+
+    def _span(self, cuts: Cuts) -> Candidate:
+        """The whole kernel. It is slower to compile, but where a short loop lies in it can change its time by 5%."""
+        frame, target = frame_of(self._operation, host()), host()
+        with mock.patch.dict(tuned.CUTS, {(target.cpu, target.register_bits): {self._path.fingerprint: cuts}}):
+            return Candidate(build_span(frame.program, frame.elements, target), self._arguments)
 
 
 def render(table: Table) -> str:
