@@ -11,7 +11,7 @@ from ._checks import type_name
 from ._cuda_source import source_of
 from ._dynamo import opaque
 from .arrays import apply
-from .arrays.host import repeat
+from .arrays.host import repeat, repeat_into
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -67,12 +67,13 @@ def call(operation: Operation, operands: tuple[Array, ...], parameters: tuple[An
     """Apply an operation. One output is given and returned bare, and several as a tuple."""
     count = len(operation.shaped_like)
     if count == 1:
-        if (
-            out is None
-            and type(operands[0]) is np.ndarray
-            and (result := repeat(operation, operands, parameters)) is not None
-        ):
-            return result
+        if type(operands[0]) is np.ndarray:
+            if out is None:
+                result = repeat(operation, operands, parameters)
+            else:
+                result = repeat_into(operation, operands, parameters, out)
+            if result is not None:
+                return result
         return apply(operation, operands, parameters, None if out is None else (out,))[0]
     return apply(operation, operands, parameters, None if out is None else as_tuple("out", out, count))
 

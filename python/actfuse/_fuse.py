@@ -14,7 +14,7 @@ import numpy as np
 from actfuse_kernels.graph import Operation
 from actfuse_kernels.lazy import lazy
 
-from ._calls import Array, as_tuple
+from ._calls import Array, as_tuple, call
 from ._checks import type_name
 from ._cuda_source import source_of
 from ._dynamo import opaque
@@ -39,14 +39,18 @@ class Fused:
         arguments = self._signature.parameters.values()
         self._operands = tuple(a.name for a in arguments if a.kind is not a.KEYWORD_ONLY)
         self._parameters = tuple(a.name for a in arguments if a.kind is a.KEYWORD_ONLY)
+        self._defaults = {a.name: a.default for a in arguments if a.kind is a.KEYWORD_ONLY and a.default is not a.empty}
 
     @lazy
     def _traced(self) -> tuple[Operation, bool]:
         return trace(self._function, self.__name__, self._operands, self._parameters, self._stabilize)
 
     def _bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        if len(args) == len(self._operands) and keywords.keys() == set(self._parameters):
-            return args, tuple([keywords[name] for name in self._parameters])
+        if len(args) == len(self._operands):
+            if not keywords and not self._parameters:
+                return args, ()
+            if (given := self._defaults | keywords).keys() == set(self._parameters):
+                return args, tuple([given[name] for name in self._parameters])
         try:
             bound = self._signature.bind(*args, **keywords)
         except TypeError as error:
@@ -59,10 +63,11 @@ class Fused:
 
     def _forward(self, args: tuple[Array, ...], out: Array, keywords: dict[str, Any]) -> Array:
         operation, returns_tuple = self._traced
-        if out is not None:
-            out = as_tuple("out", out, len(operation.shaped_like)) if returns_tuple else (out,)
-        results = apply(operation, *self._bind(args, keywords), out)
-        return results if returns_tuple else results[0]
+        operands, parameters = self._bind(args, keywords)
+        if not returns_tuple:
+            return call(operation, operands, parameters, out)
+        count = len(operation.shaped_like)
+        return apply(operation, operands, parameters, None if out is None else as_tuple("out", out, count))
 
     def backward(self, dy: Array, /, *args: Array, out: Array = None, **keywords: Any) -> Array:
         """The gradient of each operand, in one pass: bare for one operand, else a tuple. A mask's is None.
@@ -146,6 +151,8 @@ def _signature_of(function: Callable[..., Any], name: str) -> inspect.Signature:
 def _is_mask(operand: Any) -> bool:
     if isinstance(operand, bool | np.bool_):
         return True
+    if type(operand) is np.ndarray:  # a dtype is slow to give its name
+        return operand.dtype.kind == "b"
     dtypes = [operand.dtype] if hasattr(type(operand), "dtype") else getattr(operand, "dtypes", [])
     names = [str(dtype) for dtype in (dtypes.values() if isinstance(dtypes, Mapping) else dtypes)]
     return bool(names) and all(name.removeprefix("torch.").startswith("bool") for name in names)

@@ -111,3 +111,34 @@ def test_no_layout_needs_a_full_size_temporary(call):
     finally:
         tracemalloc.stop()
     assert peak < 3 << 20
+
+
+@pytest.mark.parametrize("shift", [-100, -1, 0, 1, 100, 1000])
+@pytest.mark.parametrize("function", [af.silu, af.softmax, af.fuse(lambda x: af.tanh(x) * x)])
+def test_a_repeated_call_still_guards_against_overlap(function, shift):
+    memory = normal(3000).copy()
+    x, out = memory[1000:2000], memory[1000 + shift : 2000 + shift]
+    expected = function(x.copy(), out=np.empty_like(x))
+    assert function(x, out=out) is out
+    assert_same_bits(out, expected)
+
+
+def test_a_repeated_call_in_place_guards_its_other_operands():
+    memory = normal(1001).copy()
+    gate, up = memory[1:], memory[:-1]
+    expected = af.swiglu(gate.copy(), up.copy(), out=np.empty_like(gate))
+    assert_same_bits(af.swiglu(gate, up, out=gate), expected)
+
+
+def test_a_repeated_call_still_checks_out():
+    x = normal((4, 4))
+    af.elu(x, out=np.empty_like(x))
+    read_only, masked, out = np.zeros_like(x), np.ma.zeros((4, 4), x.dtype), np.zeros_like(x)
+    read_only.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        af.elu(x, out=read_only)
+    with pytest.raises(TypeError, match="out is of type"):
+        af.elu(x, out=masked)
+    with pytest.raises(ValueError, match="alpha"):
+        af.elu(x, alpha=np.nan, out=out)
+    assert not (read_only.any() or masked.any() or out.any())

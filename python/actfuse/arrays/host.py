@@ -87,6 +87,26 @@ def repeat(operation: Operation, operands: tuple[Any, ...], parameters: tuple[An
     return result
 
 
+def repeat_into(operation: Operation, operands: tuple[Any, ...], parameters: tuple[Any, ...], out: Any) -> Any:
+    """Like `repeat`, for a plain `out` that lies apart from each operand or is that very operand."""
+    if type(out) is not _NDARRAY or not out.flags.writeable:
+        return None
+    key: tuple[Any, ...] = ()
+    for x in operands:
+        if type(x) is not _NDARRAY or (x is not out and np.may_share_memory(x, out)):
+            return None
+        key += ((x.dtype, x.shape, x.strides),)
+    try:
+        call = operation.cache[HOST][(*key, (out.dtype, out.shape, out.strides))]
+    except KeyError:
+        return None
+    if not call.can_overwrite(out.size):
+        return None
+    launch, values = call.bind(parameters)
+    launch((*operands, out, *values))
+    return out
+
+
 def _keeps_array(operands: tuple[Any, ...], like: int | None) -> bool:
     """A result without axes is a scalar, as in NumPy, unless it comes from an array without axes."""
     models = operands if like is None else operands[like : like + 1]

@@ -110,6 +110,10 @@ class Call:
             raise ValueError(f"{name} overlaps itself (strides {layout.strides}); each element needs its own memory")
         return layout
 
+    def can_overwrite(self, size: int) -> bool:
+        """Whether an output of this size may be an input too. A sum is written before all its terms are read."""
+        return self.plan is None or size == self.plan.size
+
     def bind(self, parameters: Sequence[Any]) -> tuple[Launch, tuple[float, ...]]:
         """The launch for these parameters, and their values. The very objects of the last call are good already."""
         latest = self.latest
@@ -205,14 +209,9 @@ def _safe_from(memory: Memory, operation: Operation, operands: Sequence[Any], ou
         if not isinstance(operand, SCALARS):
             source = memory.footprint(operand)
             for _, target in targets:
-                if overlap(source, target) and not _works_in_place(
-                    source, target, find_call(memory, operation, operands, out)
+                if overlap(source, target) and not (
+                    coincide(source, target) and find_call(memory, operation, operands, out).can_overwrite(target.size)
                 ):
                     safe[index] = memory.copy(operand)
                     break
     return safe
-
-
-def _works_in_place(source: Footprint, target: Footprint, call: Call) -> bool:
-    """An element is read before it is written, unless the kernel comes back to it for a sum."""
-    return call.plan is None or (target.size == call.plan.size and coincide(source, target))
