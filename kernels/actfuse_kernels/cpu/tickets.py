@@ -26,6 +26,8 @@ TICKETS = 4 * LINE
 SHARE_SIGNATURE = types.void(WORDS, WORDS, WORDS)
 SERVE_SIGNATURE = types.void(WORDS, types.int64, types.int64)
 _PAUSES_PER_YIELD = 256
+_SHARES = 4
+"""A member takes one such share of a counter's tickets at a time: long runs are quicker, and short ones end evenly."""
 
 
 @primitive
@@ -80,13 +82,14 @@ def _work(team: Words, member: int) -> None:
             ticket = _load(team, TICKETS + owner * LINE)
             if ticket == 0:
                 break
-            if _replace(team, TICKETS + owner * LINE, ticket, ticket - 1):
-                # The job cannot change until this ticket is reported as done, so only now is it read.
+            taken = max(ticket // _SHARES, 1)
+            if _replace(team, TICKETS + owner * LINE, ticket, ticket - taken):
+                # The job cannot change until these tickets are reported as done, so only now is it read.
                 table = pointer(team[TABLE], np.int64)
                 start = (team[PIECES] * (owner + 1) // team[ACTIVE] - ticket) * table[GRAIN]
-                stop = min(start + table[GRAIN], table[EXTENT])
+                stop = min(start + taken * table[GRAIN], table[EXTENT])
                 invoke(table[ROUTINE], (table, pointer(team[ARGUMENTS], np.int64), start, stop))
-                done += 1
+                done += taken
     if done:
         _add(team, UNFINISHED, -done)
 
