@@ -5,11 +5,11 @@ from .phases import Cuts
 # By processor and register width, then by the usual path's fingerprint.
 CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
     ("znver3", 256): {
-        "0be63a0c98639103": Cuts(ends=(2, 5, 13, 13, 13, 15, 21), queued=None),  # softplus
-        "c9d882dbf2da7d3e": Cuts(ends=(3, 12, 13, 13, 14, 15, 21), queued=None),  # log_sigmoid
-        "fa943888de562f2a": Cuts(ends=(5, 10, 13, 18), queued=2),  # mish
+        "0be63a0c98639103": Cuts(ends=(3, 12, 13, 13, 14, 15, 21), queued=None),  # softplus
+        "c9d882dbf2da7d3e": Cuts(ends=(3, 12, 13, 13, 15, 15, 21), queued=None),  # log_sigmoid
+        "fa943888de562f2a": Cuts(ends=(1, 5, 12, 13, 18), queued=3),  # mish
         "282aead95c0be911": Cuts(ends=(3, 4, 4, 4, 4, 5, 10), queued=None),  # squareplus
-        "f10ba0fbb10af884": Cuts(ends=(1, 5, 10, 14), queued=3),  # sigmoid
+        "f10ba0fbb10af884": Cuts(ends=(2, 4, 5, 13, 14), queued=None),  # sigmoid
         "69ba65ddbbf65827": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # silu
         "fc2c7e87f3aa4334": Cuts(ends=(4, 9, 9, 12, 18), queued=4),  # quick_gelu
         "3bede59bdc33632f": Cuts(ends=(1, 4, 6, 12, 15), queued=4),  # tanh
