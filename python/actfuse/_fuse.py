@@ -152,7 +152,7 @@ def _is_mask(operand: Any) -> bool:
     if isinstance(operand, bool | np.bool_):
         return True
     if type(operand) is np.ndarray:  # a dtype is slow to give its name
-        return operand.dtype.kind == "b"
+        return bool(operand.dtype.kind == "b")
     dtypes = [operand.dtype] if hasattr(type(operand), "dtype") else getattr(operand, "dtypes", [])
     names = [str(dtype) for dtype in (dtypes.values() if isinstance(dtypes, Mapping) else dtypes)]
     return bool(names) and all(name.removeprefix("torch.").startswith("bool") for name in names)
