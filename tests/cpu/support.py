@@ -36,9 +36,9 @@ def between_unreadable_pages():
     return inside
 
 
-def span_for(operation, dtype, target):
+def span_for(operation, dtype, target, large=None):
     program = operation.program(FLOAT64 if dtype == "float64" else FLOAT32, default=True)
-    return build_span(program, [Element(dtype)] * (program.input_count + len(program.outputs)), target)
+    return build_span(program, [Element(dtype)] * (program.input_count + len(program.outputs)), target, large=large)
 
 
 def compiled(operation, dtype, target, **traits):

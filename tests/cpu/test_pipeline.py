@@ -9,14 +9,13 @@ import pytest
 from actfuse._catalogue import ACTIVATIONS, THE_NINE
 from actfuse_kernels.cpu import pipeline, tuned
 from actfuse_kernels.cpu.phases import Cuts
-from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import MachineCode, Target
 from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
-from actfuse_kernels.graph import FLOAT32, Operation, rarely
-from actfuse_kernels.plan import SCALAR, Element
+from actfuse_kernels.graph import Operation, rarely
+from actfuse_kernels.plan import SCALAR
 from tests.cpu.spans import Span, both_spans, sprinkled
-from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2, on_x86
+from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2, on_x86, span_for
 from tests.support import DTYPES, assert_same_bits, normal
 from tools.tune import frame_of
 
@@ -77,7 +76,7 @@ def test_a_large_call_may_have_its_outputs_at_any_distance(target, stream):
 
 @on_x86
 def test_a_large_call_decides_outside_the_pipeline_whether_to_stream():
-    span = build_span(SILU.plain.program(FLOAT32, default=True), [Element("float32")] * 2, AVX2, large=Large())
+    span = span_for(SILU.plain, "float32", AVX2, Large())
     pipelines = [str(function) for function in span.module.functions if function.name.startswith("pipeline")]
     stores = [["nontemporal" in line for line in text.splitlines() if "store " in line] for text in pipelines]
     assert stores == [[False], [True]]

@@ -5,13 +5,10 @@ import pytest
 
 import actfuse as af
 from actfuse_kernels.cpu.launch import PREFETCH_TILES_FROM_BYTES
-from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
-from actfuse_kernels.graph import FLOAT32
-from actfuse_kernels.plan import Element
-from tests.cpu.support import SKYLAKE, on_x86
+from tests.cpu.support import SKYLAKE, on_x86, span_for
 from tests.support import assert_same_bits, normal
 
 WIDTH = 1001
@@ -37,8 +34,7 @@ def test_contiguous_arrays_keep_their_bits(silu):
 @on_x86
 @pytest.mark.parametrize("fetches", [False, True])
 def test_outputs_are_either_fetched_or_streamed(fetches):
-    program, large = gated.swiglu.program(FLOAT32, default=True), Large(fetches_outputs=fetches)
-    assembly = SKYLAKE.assembly(build_span(program, [Element("float32")] * 3, SKYLAKE, large=large).module)
+    assembly = SKYLAKE.assembly(span_for(gated.swiglu, "float32", SKYLAKE, Large(fetches_outputs=fetches)).module)
     used = {name for name in ("prefetchw", "prefetcht0", "prefetcht1", "vmovnt", "sfence") if name in assembly}
     assert used == ({"prefetchw", "prefetcht0"} if fetches else {"prefetcht1", "vmovnt", "sfence"})
 

@@ -24,10 +24,10 @@ class Large(NamedTuple):
     """Inputs that lie in a buffer or repeat for every row. What follows them in memory is of no use."""
 
 
-def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Value | None:
-    """Whether the steps from `start` on stream their results, or None if they never do."""
+def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Value | bool:
+    """Whether the steps from `start` on stream their results: a value at run time, or False if they never do."""
     if large is None or large.fetches_outputs:
-        return None
+        return False
     builder = frame.builder
     streaming = builder.trunc(frame.field(STREAM), BIT)
     for output in frame.outputs:
@@ -39,7 +39,7 @@ def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Val
 class Writer:
     """`streaming` is a constant, or what `streaming_from` gave."""
 
-    def __init__(self, frame: Frame, large: Large | None = None, streaming: ir.Value | bool | None = None) -> None:
+    def __init__(self, frame: Frame, large: Large | None = None, streaming: ir.Value | bool = False) -> None:
         self._frame, self.large, self.streaming = frame, large, streaming
         if large:
             self._ahead = frame.field(AHEAD)
@@ -61,8 +61,8 @@ class Writer:
 
         if self.large:
             self._prefetch(lanes, index, self.large)
-        if not isinstance(self.streaming, ir.Value):
-            store_all(streams=bool(self.streaming))
+        if isinstance(self.streaming, bool):
+            store_all(streams=self.streaming)
             return
         with builder.if_else(self.streaming) as branches:
             for branch, streams in zip(branches, (True, False), strict=True):
