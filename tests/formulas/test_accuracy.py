@@ -81,6 +81,13 @@ def test_float64_keeps_its_bound_on_inputs_too_rare_for_a_sample(name, order, x)
     assert case.errors(np.array([x]))[0] <= case.bound("float64")
 
 
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
+def test_hard_swish_keeps_its_bound_where_its_gate_has_few_bits(dtype):
+    x = -3 + np.arange(200, dtype=dtype) * np.spacing(np.array(3, dtype))
+    case = Case(ACTIVATIONS["hard_swish"])
+    assert case.errors(x).max() <= case.bound(dtype)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("beta", [1e-3, 0.1, 0.3, 1.7])
 def test_the_slope_of_softplus_inverse_overflows_no_sooner_than_it_must(dtype, beta):

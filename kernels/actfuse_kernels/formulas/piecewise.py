@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from fractions import Fraction
 
-from ..elementary.basic import at_least, clamp, keep_nan
-from ..elementary.twofold import quick_two_sum, times_constant
+from ..elementary.basic import at_least, at_most, clamp, keep_nan
+from ..elementary.twofold import times_constant
 from ..graph import Formula, Operand, Parameter, Value, fma, formula, where
 from ..graph.formula import Body, Order
 
@@ -87,13 +87,15 @@ def hard_sigmoid_slope(x: Value, half_width: Value) -> Value:
     return where(abs(x) < half_width, 0.5 / half_width, 0)
 
 
-@formula(max_ulp=1.25)
+@formula(max_ulp=0.75)
 def hard_swish(x: Value) -> Value:
-    """x·(x + 3)/6 between −3 and 3, with the sum's rounding error carried along."""
-    inner = at_least(x, -3)
-    shifted, error = quick_two_sum(x.like(3), inner)
-    product = fma(inner, shifted, inner * error)
-    return where(x >= 3, x, times_constant(product, Fraction(1, 6)))
+    """x·gate, with gate = x/6 + 1/2 between 0 and 1. What the gate's roundings lose is put back."""
+    x = at_least(x, -3)
+    inner = at_most(x, 3)
+    sixth = inner * Fraction(1, 6)
+    gate = sixth + 0.5
+    six_times_lost = fma(gate - 0.5, -6, inner)
+    return fma(x, gate, sixth * six_times_lost)
 
 
 @hard_swish.derivative(max_ulp=1.25)
