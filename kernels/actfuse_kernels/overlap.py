@@ -1,5 +1,6 @@
 """Exact answers to whether arrays share memory. They look at addresses only, so they serve for any device."""
 
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +15,7 @@ Footprint = NDArray[Any]
 _MAX_WORK = 100_000
 
 
+@lru_cache(maxsize=256)  # a loop that gives out= mostly repeats its addresses
 def footprint(address: int, layout: Layout) -> Footprint:
     interface = {
         "version": 3,

@@ -66,6 +66,8 @@ def read_parameters(parameters: Sequence[Parameter], values: Sequence[Any]) -> t
 
 
 def _read_parameter(parameter: Parameter, value: Any) -> float:
+    if type(value) is float and value != math.inf:
+        return value
     if value is None and parameter.default == math.inf:
         return math.inf
     if isinstance(value, np.generic):

@@ -16,13 +16,17 @@ from ._dynamo import opaque
 Axis = int | tuple[int, ...] | None
 
 
+def _read_axes(axis: Any) -> tuple[int, ...] | None:
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    return None if axis is None else tuple(read_axis(one, "an integer, a tuple of them, or None") for one in axes)
+
+
 def _bind(
     formula: RowFunction, x: Array, axis: Axis, where: Array, keepdims: Any
 ) -> tuple[Operation, tuple[Array, ...]]:
-    if not isinstance(keepdims, bool | np.bool_):
+    if not isinstance(keepdims, (bool, np.bool_)):
         raise TypeError(f"keepdims is of type {type_name(keepdims)}; it must be True or False")
-    axes = axis if isinstance(axis, tuple) else (axis,)
-    row = None if axis is None else tuple(read_axis(one, "an integer, a tuple of them, or None") for one in axes)
+    row = (axis,) if type(axis) is int else _read_axes(axis)
     if isinstance(where, bool):
         where = np.bool_(where)
     return formula.operation(row, bool(keepdims), where is not None), (x,) if where is None else (x, where)

@@ -26,6 +26,17 @@ def test_a_result_is_on_the_device_of_its_operands_and_devices_do_not_mix(monkey
             af.silu(first, bias=host)
 
 
+def test_plain_tensors_off_the_host_take_the_quick_route_only_if_they_share_a_device(monkeypatch):
+    monkeypatch.setattr(memory, "_ANYWHERE", memory._ANYWHERE | memory._bits("Meta", "AutogradMeta"))
+    host, other = randn(3), torch.empty(3, device="meta")  # meta stands for a GPU
+    place = memory.holding((other, 2.0, other))
+    assert (type(place), place.device) == (memory.CudaMemory, other.device)
+    assert memory.holding((other,)) is place, "a call is planned once for each memory"
+    assert memory.holding((other, host)) is None and memory.holding((other, torch._neg_view(other))) is None
+    with pytest.raises(TypeError, match="out is on cpu and x is on meta"):
+        af.silu(other, out=host)
+
+
 @pytest.mark.skipif(not isinstance(GPU, StandIn), reason="the real CuPy is in use")
 def test_kernels_are_queued_on_the_tensors_device_and_pytorchs_stream(monkeypatch):
     cuda, device = GPU.cupy.cuda, torch.device("cuda:1")

@@ -151,6 +151,16 @@ def test_out_is_written_and_returned_even_where_it_overlaps_the_input():
     assert_same(target, expected)
 
 
+def test_overlap_is_judged_afresh_when_an_address_or_a_layout_comes_again():
+    memory = torch.empty(3000)
+    source, apart, shifted = memory[:1000], memory[2000:], memory[1:1001]
+    for x, target in [(source, apart), (source, shifted), (source, source), (memory[:2000:2], source)] * 2:
+        memory.copy_(randn(3000))
+        expected, version = af.silu(x), memory._version
+        assert_same(af.silu(x, out=target), expected)
+        assert memory._version == version + 1
+
+
 def test_a_gradient_may_be_written_into_some_outputs_only():
     dy, gate, up, target = (randn(4, seed=seed) for seed in range(4))
     results = af.swiglu.backward(dy, gate, up, out=(None, target))
@@ -179,6 +189,9 @@ REFUSED = [
     (lambda out: af.swiglu([1.0], X, out=out), TypeError, "gate is of type list"),
     (lambda out: af.silu(X.numpy(), out=out), TypeError, "out is of type torch.Tensor"),
     (lambda out: af.silu(X, out=out.numpy()), TypeError, "out is of type numpy.ndarray"),
+    (lambda out: af.silu(X, out=1.0), TypeError, "out is of type float"),
+    (lambda out: af.swiglu(X, X.to(torch.complex64), out=out), TypeError, "up has dtype complex64"),
+    (lambda out: af.swiglu.backward(X, X, X, out=(out, out)), ValueError, r"out\[0\] overlaps out\[1\]"),
     (lambda out: af.silu(X, beta=torch.tensor(2.0), out=out), TypeError, "beta is of type torch.Tensor"),
     (lambda out: af.silu(X, beta=torch.nn.Parameter(X[0])), TypeError, "Parameters have no gradient"),
     (lambda out: af.fuse(lambda x: torch.sigmoid(x))(X, out=out), TypeError, r"PyTorch's sigmoid\(\); write it with"),

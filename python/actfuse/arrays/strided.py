@@ -1,10 +1,10 @@
 """The one path for arrays that are strided memory, on any device: check, plan, compile, guard overlap, run."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from itertools import combinations
-from operator import is_
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ class Call:
         specs, inputs = zip(*map(self._describe, operation.operands, operands), strict=True)
         results = infer_results(operation, specs)
         self.format = results.format
-        self.has_scalars = any(layout.element.dtype == SCALAR for layout in inputs)
+        self.scalars = [index for index, layout in enumerate(inputs) if layout.element.dtype == SCALAR]
         self.fresh = all(array is None for array in out)
         self.outputs = [
             self._check_out(name, array, spec)
@@ -119,7 +119,7 @@ class Call:
         latest = self.latest
         if latest is not None and len(parameters) == 1 and parameters[0] is latest[0][0]:
             return latest[1]
-        if latest is None or (parameters and not all(map(is_, parameters, latest[0]))):
+        if latest is None or (parameters and not all(map(operator.is_, parameters, latest[0]))):
             values = read_parameters(self.operation.parameters, parameters)
             latest = self.latest = tuple(parameters), (self._launch_for(values), values)
         return latest[1]
@@ -164,54 +164,57 @@ def run(
     out: Sequence[Any] | None,
 ) -> tuple[Any, ...]:
     """Apply `operation` to arrays in `memory`, and scalars."""
-    if out is not None:
-        operands = _safe_from(memory, operation, operands, out)
-    call = find_call(memory, operation, operands, out)
-    launch, values = call.bind(parameters)
-    if call.has_scalars:
-        named = zip(operation.operands, operands, strict=True)
-        operands = [as_float(name, x) if isinstance(x, SCALARS) else x for name, x in named]
     if out is None:
-        outputs = [allocate() for allocate in call.allocators]
+        call = find_call(memory, operation, operands)
     else:
-        outputs = [new() if array is None else array for array, new in zip(out, call.allocators, strict=True)]
+        call, operands = _guarded_call(memory, operation, operands, out)
+    launch, values = call.bind(parameters)
+    if call.scalars:
+        operands = list(operands)
+        for index in call.scalars:
+            operands[index] = as_float(operation.operands[index], operands[index])
+    if out is None:
+        outputs = tuple(map(operator.call, call.allocators))
+    else:
+        outputs = tuple([new() if array is None else array for array, new in zip(out, call.allocators, strict=True)])
     launch((*operands, *outputs, *values))
-    return tuple(outputs)
+    return outputs
 
 
-def find_call(memory: Memory, operation: Operation, operands: Sequence[Any], out: Sequence[Any] | None) -> Call:
-    signature = memory.signature
-    key: list[Any] = [type(x) if isinstance(x, SCALARS) else signature(x) for x in operands]
-    if out is not None:
-        key += [None if x is None else signature(x) for x in out]
+def find_call(memory: Memory, operation: Operation, operands: Sequence[Any], out: Sequence[Any] = ()) -> Call:
+    key: tuple[Any, ...] = ()
+    for x in operands:  # a comprehension costs a call
+        key += (type(x) if isinstance(x, SCALARS) else memory.signature(x),)
+    for x in out:
+        key += (None if x is None else memory.signature(x),)
     calls: dict[Any, Call] = operation.cache.get(memory) or operation.cache.setdefault(memory, {})
-    call = calls.get(tuple(key))
+    call = calls.get(key)
     if call is None:
         if len(calls) >= MAX_CACHED_CALLS:
             calls.clear()
-        call = calls[tuple(key)] = Call(memory, operation, operands, out or [None] * len(operation.shaped_like))
+        call = calls[key] = Call(memory, operation, operands, out or [None] * len(operation.shaped_like))
     return call
 
 
-def _safe_from(memory: Memory, operation: Operation, operands: Sequence[Any], out: Sequence[Any]) -> list[Any]:
-    """The operands, with a copy in place of any that `out` would overwrite before it is read."""
-    targets = []
-    for name, array in zip(out_names(out), out, strict=True):
-        if array is not None:
-            memory.check_out(name, array)
-            targets.append((name, memory.footprint(array)))
-    for (name, target), (other_name, other) in combinations(targets, 2):
+def _guarded_call(
+    memory: Memory, operation: Operation, operands: Sequence[Any], out: Sequence[Any]
+) -> tuple[Call, Sequence[Any]]:
+    """The call and its operands, with a copy in place of any that `out` would overwrite before it is read."""
+    given = {name: array for name, array in zip(out_names(out), out, strict=True) if array is not None}
+    for name, array in given.items():
+        memory.check_out(name, array)
+    call = find_call(memory, operation, operands, out)
+    targets = list(map(memory.footprint, given.values()))
+    for (name, target), (other_name, other) in combinations(zip(given, targets, strict=True), 2):
         if overlap(target, other):
             raise ValueError(f"{name} overlaps {other_name}; each output needs its own memory")
 
-    safe = list(operands)
+    safe = operands
     for index, operand in enumerate(operands):
-        if not isinstance(operand, SCALARS):
+        if index not in call.scalars:
             source = memory.footprint(operand)
-            for _, target in targets:
-                if overlap(source, target) and not (
-                    coincide(source, target) and find_call(memory, operation, operands, out).can_overwrite(target.size)
-                ):
-                    safe[index] = memory.copy(operand)
+            for target in targets:
+                if overlap(source, target) and not (coincide(source, target) and call.can_overwrite(target.size)):
+                    safe = [*safe[:index], memory.copy(operand), *safe[index + 1 :]]
                     break
-    return safe
+    return call if safe is operands else find_call(memory, operation, safe, out), safe

@@ -23,8 +23,12 @@ SYMBOLS = (torch.SymFloat, torch.SymInt)
 def apply(
     operation: Operation, operands: tuple[Any, ...], parameters: tuple[Any, ...], out: tuple[Any, ...] | None
 ) -> tuple[Any, ...]:
-    if out is None and memory.are_plain_on_cpu(operands):
-        return autograd.call_plain(operation, (*operands, *read_parameters(operation.parameters, parameters)))
+    everything = operands if out is None else operands + out
+    if place := memory.holding(everything):  # the checks that are left are made once, when a call is planned
+        if not autograd.is_tracked(everything):
+            return place.run(operation, operands, parameters, out)
+        if out is None:
+            return autograd.record(operation, (*operands, *read_parameters(operation.parameters, parameters)))
     device = _device_of(operation, operands, out or ())
     arguments = (
         *(_read_operand(name, operand, device) for name, operand in zip(operation.operands, operands, strict=True)),
@@ -84,8 +88,7 @@ def _read_parameter(operation: Operation, index: int, value: Any) -> Any:
 def _call_into(operation: Operation, arguments: tuple[Any, ...], out: tuple[Any, ...]) -> tuple[Tensor, ...]:
     targets = {name: target for name, target in zip(out_names(out), out, strict=True) if target is not None}
     for name, target in targets.items():
-        if not isinstance(target, Tensor):
-            raise TypeError(f"{name} is of type {type_name(target)}; it must be a torch.Tensor, as the result is")
+        memory.check_tensor(name, target)
     for name, x in [*zip(operation.operands, arguments, strict=False), *targets.items()]:
         if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
             raise ValueError(
@@ -94,13 +97,7 @@ def _call_into(operation: Operation, arguments: tuple[Any, ...], out: tuple[Any,
 
     everything = (*arguments, *targets.values())
     if memory.are_plain(everything) and not autograd.is_tracked(everything):
-        for name, target in targets.items():
-            if target.is_inference() and not torch.is_inference_mode_enabled():
-                raise ValueError(f"{name} is an inference tensor, so it is read-only outside torch.inference_mode()")
-        results = memory.compute(operation, arguments, out)
-        # A backward pass that saved one of these must find out that it has changed.
-        torch.autograd.graph.increment_version(list(targets.values()))
-        return results
+        return memory.compute(operation, arguments, out)
 
     # PyTorch's own copy is one that its compiler and its transforms can follow.
     results = _call(operation, arguments)

@@ -22,22 +22,15 @@ _transforming = torch._C._are_functorch_transforms_active
 
 def call(operation: Operation, arguments: Arguments) -> tuple[Tensor, ...]:
     """Apply `operation` to tensors of any kind, with derivatives in both modes."""
-    if memory.are_plain(arguments):
-        return call_plain(operation, arguments)
+    if memory.are_plain(arguments):  # the dispatcher would cost more than a small kernel, and has nothing to do
+        return record(operation, arguments) if is_tracked(arguments) else memory.compute(operation, arguments)
     if _transforming():
-        return _record(operation, arguments)
+        return record(operation, arguments)
     if _are_sharded(arguments):
         from . import sharded
 
-        return _record(operation, arguments) if is_tracked(arguments) else sharded.apply(call, operation, arguments)
+        return record(operation, arguments) if is_tracked(arguments) else sharded.apply(call, operation, arguments)
     return _dispatch(operation, arguments)
-
-
-def call_plain(operation: Operation, arguments: Arguments) -> tuple[Tensor, ...]:
-    """The dispatcher would cost more than a small kernel does, and has nothing to do for these."""
-    if is_tracked(arguments):
-        return _record(operation, arguments)
-    return memory.compute(operation, arguments)
 
 
 def is_tracked(arguments: Sequence[Any]) -> bool:
@@ -63,12 +56,12 @@ def _dispatch(operation: Operation, arguments: Arguments) -> tuple[Tensor, ...]:
 
 def _differentiate(operation: Operation, arguments: Arguments) -> tuple[Tensor, ...]:
     if _transforming() or is_tracked(arguments):
-        return _record(operation, arguments)
+        return record(operation, arguments)
     with torch._C._AutoDispatchBelowAutograd():
         return _dispatch(operation, arguments)
 
 
-def _record(operation: Operation, arguments: Arguments) -> tuple[Tensor, ...]:
+def record(operation: Operation, arguments: Arguments) -> tuple[Tensor, ...]:
     if operation.cotangent_count and isinstance(operation, RowOperation):
         return rows.backward(call, operation, arguments)
     function: Any = TransformedKernel if _transforming() else Kernel

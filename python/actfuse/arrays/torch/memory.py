@@ -5,7 +5,7 @@ import math
 import mmap
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from actfuse_kernels.graph import Operation, Program
 from actfuse_kernels.overlap import Footprint, footprint
 from actfuse_kernels.plan import Element, Layout, Plan
 
-from ..._checks import check_dtype
+from ..._checks import check_dtype, type_name
 from ..strided import Launch, Memory, run
 
 HUGE_PAGES_FROM_BYTES = 4 << 20
@@ -36,19 +36,36 @@ _ANYWHERE = _ON_CPU | _bits("CUDA", "AutogradCUDA", "AutocastCUDA")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def _all_plain(allowed: int, arguments: Sequence[Any]) -> bool:
-    keys = _keys_in_force().raw_repr()
+def _keys(arguments: Sequence[Any]) -> int:
+    """The dispatch keys that a call would have. Anything but a float or a plain type of tensor gives them all."""
+    keys: int = _keys_in_force().raw_repr()
     for x in arguments:
         if type(x) in _PLAIN_TYPES:
             keys |= _keys_of(x).raw_repr()
         elif type(x) is not float:
-            return False
-    return keys | allowed == allowed
+            return -1
+    return keys
 
 
-are_plain = partial(_all_plain, _ANYWHERE)
-"""Whether these are floats and ordinary tensors, with nothing watching what is done to them."""
-are_plain_on_cpu = partial(_all_plain, _ON_CPU)
+def are_plain(arguments: Sequence[Any]) -> bool:
+    """Whether these are floats and ordinary tensors, with nothing watching what is done to them."""
+    return _keys(arguments) | _ANYWHERE == _ANYWHERE
+
+
+def holding(arguments: Sequence[Any]) -> "TensorMemory | None":
+    """The memory that these are in, if they `are_plain` and on one device."""
+    keys = _keys(arguments)
+    if keys | _ON_CPU == _ON_CPU:
+        return _HOST
+    if keys | _ANYWHERE != _ANYWHERE:
+        return None
+    devices = {x.device for x in arguments if type(x) is not float}
+    return _memory_on(*devices) if len(devices) == 1 else None
+
+
+def check_tensor(name: str, out: Any) -> None:
+    if not isinstance(out, Tensor):
+        raise TypeError(f"{name} is of type {type_name(out)}; it must be a torch.Tensor, as the result is")
 
 
 class TensorMemory(Memory):
@@ -57,15 +74,24 @@ class TensorMemory(Memory):
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
+    def run(
+        self, operation: Operation, operands: Sequence[Any], parameters: Sequence[Any], out: Sequence[Any] | None
+    ) -> tuple[Tensor, ...]:
+        results = run(self, operation, operands, parameters, out)
+        if out is not None:  # a backward pass that saved one of these must find out that it has changed
+            torch.autograd.graph.increment_version([target for target in out if target is not None])
+        return results
+
     def signature(self, array: Tensor) -> Hashable:
         return array.dtype, array.shape, array.stride()
 
     def layout(self, name: str, array: Tensor) -> Layout:
-        element = Element(check_dtype(name, str(array.dtype).removeprefix("torch.")))
-        return Layout(element, tuple(array.shape), tuple(stride * element.size for stride in array.stride()))
+        return layout_of(name, array.dtype, array.shape, array.stride())
 
     def check_out(self, name: str, array: Any) -> None:
-        """The adapter has done it: it also takes tensors that have no memory."""
+        check_tensor(name, array)
+        if array.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError(f"{name} is an inference tensor, so it is read-only outside torch.inference_mode()")
 
     def allocator(self, layout: Layout) -> Callable[[], Tensor]:
         strides = tuple(stride // layout.element.size for stride in layout.strides)
@@ -77,7 +103,7 @@ class TensorMemory(Memory):
 
     def prepare(self, program: Program, plan: Plan, *, fresh: bool) -> Launch:
         launch = self._prepare(program, plan, fresh)
-        return lambda arguments: launch(tuple([x if type(x) is float else _address(x) for x in arguments]))
+        return lambda arguments: launch(tuple(map(_word, arguments)))
 
     def _prepare(self, program: Program, plan: Plan, fresh: bool) -> Launch:
         return cpu.prepare(program, plan, fresh=fresh)
@@ -114,9 +140,19 @@ class CudaMemory(TensorMemory):
         return owner.data_ptr(), owner
 
 
-def _address(tensor: Tensor) -> int:
-    address = tensor.data_ptr()
-    if address in (0, tensor.storage_offset() * tensor.itemsize):
+@lru_cache(maxsize=256)
+def layout_of(name: str, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
+    """`strides` count elements, as PyTorch's do."""
+    element = Element(check_dtype(name, str(dtype).removeprefix("torch.")))
+    return Layout(element, tuple(shape), tuple(stride * element.size for stride in strides))
+
+
+def _word(argument: Any) -> int | float:
+    """What a kernel takes for an argument: a float as it is, and a tensor's address."""
+    if type(argument) is float:
+        return argument
+    address: int = argument.data_ptr()
+    if not address or address == argument.storage_offset() * argument.itemsize:
         raise ValueError("a tensor's storage has been freed, as that of a sharded parameter is; gather it first")
     return address
 
@@ -135,7 +171,11 @@ def _libc() -> ctypes.CDLL:
 
 
 _HOST = TensorMemory(torch.device("cpu"))
-_on_gpu = cache(CudaMemory)
+
+
+@cache
+def _memory_on(device: torch.device) -> TensorMemory:
+    return _HOST if device.type == "cpu" else CudaMemory(device)
 
 
 def compute(operation: Operation, arguments: Sequence[Any], out: Sequence[Any] | None = None) -> tuple[Tensor, ...]:
@@ -148,4 +188,4 @@ def compute(operation: Operation, arguments: Sequence[Any], out: Sequence[Any] |
     for leader in operands:
         if type(leader) is not float:
             break
-    return run(_HOST if leader.is_cpu else _on_gpu(leader.device), operation, operands, parameters, out)
+    return (_HOST if leader.is_cpu else _memory_on(leader.device)).run(operation, operands, parameters, out)

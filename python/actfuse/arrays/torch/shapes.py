@@ -8,11 +8,11 @@ from torch import Tensor
 
 from actfuse_kernels.graph import Operation
 from actfuse_kernels.graph.rows import RowOperation
-from actfuse_kernels.plan import ITEM_SIZES, SCALAR, Element, Layout
+from actfuse_kernels.plan import ITEM_SIZES, SCALAR, Layout
 
-from ..._checks import WEAK, check_dtype, compute_format, promote
+from ..._checks import WEAK, compute_format, promote
 from ..strided import Call
-from .memory import TensorMemory
+from .memory import TensorMemory, layout_of
 
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in ITEM_SIZES if name != SCALAR}
 
@@ -38,9 +38,7 @@ class _Examples(TensorMemory):
         raise NotImplementedError("calls on examples are not cached")
 
     def layout(self, name: str, array: Tensor) -> Layout:
-        element = Element(check_dtype(name, str(array.dtype).removeprefix("torch.")))
-        strides = tuple(_example(stride) * element.size for stride in array.stride())
-        return Layout(element, tuple(map(_example, array.shape)), strides)
+        return layout_of(name, array.dtype, tuple(map(_example, array.shape)), tuple(map(_example, array.stride())))
 
 
 _EXAMPLES = _Examples(torch.device("meta"))
