@@ -58,6 +58,21 @@ def test_prelu_has_its_slopes_along_axis_1(shape):
     torch.testing.assert_close((ours(randn(*shape)), ours.weight.grad), (theirs(randn(*shape)), theirs.weight.grad))
 
 
+@pytest.mark.parametrize("shape", [(), (3,), (2, 1), (2, 1, 3), (2, 4)])
+def test_prelu_refuses_another_number_of_channels_as_pytorch_does(shape):
+    with pytest.raises(RuntimeError):
+        nn.PReLU(3)(randn(*shape))
+    with pytest.raises(ValueError, match="it must have 3 channels along axis 1"):
+        PReLU(3)(randn(*shape))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has dropped torch.jit.trace")
+def test_prelu_is_traced_without_a_warning(recwarn):
+    module, x = PReLU(3), randn(2, 3)
+    assert_same(torch.jit.trace(module, x)(x), module(x))
+    assert torch.jit.TracerWarning not in [warning.category for warning in recwarn]
+
+
 def test_modules_copy_and_pickle_under_public_names_only():
     model = nn.Sequential(Activation(af.elu, alpha=2.0), Activation(block, w=1.0, b=2.0), Gated(af.geglu), PReLU())
     pickled, x = pickle.dumps(model), randn(2, 4)

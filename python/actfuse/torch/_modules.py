@@ -131,6 +131,12 @@ class PReLU(nn.PReLU):
     __module__ = "actfuse.torch"
 
     def forward(self, input: Tensor) -> Any:
+        slopes, channels = self.weight.numel(), input.shape[1] if input.ndim > 1 else 1
+        # One channel would silently be broadcast. To torch.jit.trace a length is a tensor, and testing it would warn.
+        if not isinstance(slopes, Tensor) and slopes != 1 and slopes != channels:
+            raise ValueError(
+                f"input has shape {tuple(input.shape)}; it must have {slopes} channels along axis 1, one for each slope"
+            )
         shape = (-1, *[1] * (input.ndim - 2)) if input.ndim > 1 else ()
         weight = self.weight.reshape(shape)
         # Under autocast the slopes follow the input, as nn.PReLU's do.
