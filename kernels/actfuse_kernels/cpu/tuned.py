@@ -8,13 +8,13 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "0be63a0c98639103": Cuts(ends=(3, 12, 13, 13, 14, 15, 21), queued=None),  # softplus
         "c9d882dbf2da7d3e": Cuts(ends=(3, 12, 13, 13, 15, 15, 21), queued=None),  # log_sigmoid
         "fa943888de562f2a": Cuts(ends=(1, 5, 12, 13, 18), queued=3),  # mish
-        "282aead95c0be911": Cuts(ends=(3, 4, 4, 4, 4, 5, 10), queued=None),  # squareplus
+        "282aead95c0be911": Cuts(ends=(2, 4, 4, 7, 10), queued=0),  # squareplus
         "f10ba0fbb10af884": Cuts(ends=(2, 4, 5, 13, 14), queued=None),  # sigmoid
         "69ba65ddbbf65827": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # silu
         "fc2c7e87f3aa4334": Cuts(ends=(4, 9, 9, 12, 18), queued=4),  # quick_gelu
         "3bede59bdc33632f": Cuts(ends=(1, 4, 6, 12, 15), queued=4),  # tanh
         "8a4756a1d48495c6": Cuts(ends=(1, 1, 12, 16), queued=3),  # softcap
-        "657a19cc4a58ce67": Cuts(ends=(3, 7, 18, 25), queued=None),  # tanh_shrink
+        "954dbc44c3274677": Cuts(ends=(2, 5, 10, 22), queued=3),  # tanh_shrink
         "d6d8f4776cc73b2c": Cuts(ends=(1, 6, 14, 27), queued=None),  # gelu
         "3f7980c97b133a8d": Cuts(ends=(2, 6, 13, 17, 22), queued=4),  # gelu_tanh
         "ab80bdcff4bee2c9": Cuts(ends=(2, 3, 5, 7, 15), queued=None),  # elu

@@ -1,11 +1,13 @@
 """The logistic function σ, tanh, and the shapes that their derivatives share."""
 
+from fractions import Fraction
+
 from ..graph import Format, Value, fma, to_bits
 from . import coefficients
 from .basic import at_most, horner, times_sign
 from .constants import LN2, TANH_LAG
 from .exponential import Exp, nearest_multiple, negligible, normal_reach, power_of_two, reduce, scaled, vanishing
-from .quotient import Quotient, Tail, divide_with_tail, exp_as_quotient
+from .quotient import Tail, divide_with_tail, exp_as_quotient
 from .twofold import Exponent, Twofold
 
 
@@ -14,21 +16,16 @@ def _exact_reach(format: Format) -> int:
     return int((format.fraction_bits + 0.5) * LN2)
 
 
-def one_plus_exp(z: Twofold) -> tuple[Quotient, Value]:
-    """e^z, and 1 + e^z times its `base`. z is within `normal_reach`."""
-    one, exp = z.high.like(1), exp_as_quotient(z, lift=1)
-    # Without a low part, r is zero or subnormal only where n is 0. Scaling then gives a wrong, but negligible, term.
-    rise = exp.scaled(exp.r) if z.low is None else exp.scaled(one) * exp.r
-    return exp, fma(exp.base, exp.scaled(one.like(0.5)) + 1, rise)
-
-
 def sigmoid(z: Twofold) -> Value:
     """σ(z). A factor would add a rounding to this numerator, so `times_logistic` uses a polynomial.
 
     With no factor to lift it, the tail soon rounds to zero, so a constant scale keeps all of it in range.
     """
     format = z.high.format
-    decay, divisor = one_plus_exp(-z.at_most(negligible(format)))
+    decay = exp_as_quotient(-z.at_most(negligible(format)), lift=1)
+    # Without a low part, r is zero or subnormal only where n is 0. Scaling then gives a wrong, but negligible, term.
+    rise = decay.scaled(decay.r) if z.low is None else decay.scaled(z.high.like(1)) * decay.r
+    divisor = fma(decay.base, decay.scaled(z.high.like(0.5)) + 1, rise)  # (1 + e^−z)·base
     lift = format.bias // 2
     scale = z.high.like(2.0**-lift)
     lead = decay.base * scaled(z.high.like(2.0 ** (lift + decay.lift)), decay.field, inverse=True)
@@ -95,17 +92,30 @@ def gated_curvature(z: Exponent, x: Value, even: Value, odd: Value, scale: Value
     return vanishing(-abs(z), body)
 
 
+def _reduce_for_tanh(a: Value, lag: Fraction | None = None, lift: int = 0) -> tuple[Value, Value]:
+    """The `field` of 2^(n + lift), and r, for a = n·ln 2/2 + r, up to where tanh a is 1."""
+    step = LN2 / 2
+    a = at_most(a, negligible(a.format) / 2)
+    field, n = nearest_multiple(a - step * lag if lag else a, step, lift)
+    return field, fma(n, -step, a)
+
+
 def tanh(x: Value) -> Value:
     """With |x| = n·ln 2/2 + r and m = r·coth r − r, tanh|x| is t/(t + m) for t = 2^n·r + (2^n − 1)·m/2.
 
     n is rounded mostly down, so that t's terms do not cancel. t and m are each rounded once and then used
     throughout, so their errors largely cancel in the quotient.
     """
-    step = LN2 / 2
-    a = at_most(abs(x), negligible(x.format) / 2)
-    field, n = nearest_multiple(a - step * TANH_LAG[x.format.name], step)
-    r = fma(n, -step, a)
+    field, r = _reduce_for_tanh(abs(x), TANH_LAG[x.format.name])
     power = power_of_two(field)
     m = fma(r * r, horner(r * r, coefficients.COTH), 1) - r
     t = fma(fma(power, 0.5, -0.5), m, power * r)
     return times_sign(t / (t + m), x)
+
+
+def one_minus_tanh(a: Value) -> tuple[Value, Value]:
+    """A numerator and a divisor for a ≥ 1: the m and t + m of `tanh`, with fewer multiplications."""
+    field, r = _reduce_for_tanh(a, lift=-a.format.bias)
+    m = fma(r * r, horner(r * r, coefficients.COTH), -r) + 1
+    # Where r is zero, scaling it gives a wrong, but negligible, term.
+    return m, fma(scaled(a.like(0.5), field) + 0.5, m, scaled(r, field))

@@ -5,7 +5,7 @@ from fractions import Fraction
 from ..elementary import coefficients, logistic
 from ..elementary.basic import at_least, at_most, clamp, horner, times_sign
 from ..elementary.exponential import negligible
-from ..elementary.logistic import bell, bell_slope, gated_curvature, gated_slope, one_plus_exp, times_logistic
+from ..elementary.logistic import bell, bell_slope, gated_curvature, gated_slope, times_logistic
 from ..elementary.twofold import Twofold, divide, two_product, two_quotient
 from ..graph import Operand, Parameter, Value, fma, formula, rarely, where
 
@@ -117,11 +117,11 @@ def softcap_curvature(x: Value, cap: Value) -> Value:
 
 @formula(max_ulp=3.25)
 def tanh_shrink(x: Value) -> Value:
-    """x − tanh x: below 1 a continued fraction, and above it (|x| − 1) + 2σ(−2|x|). Neither cancels."""
+    """x − tanh x: below 1 a continued fraction, and above it (|x| − 1) + (1 − tanh|x|). Neither cancels."""
     a = abs(x)
     square, near = a * a, a < 1
-    growth, far_divisor = one_plus_exp(Twofold(at_most(a + a, negligible(x.format))))
-    numerator = where(near, a * square, growth.base + growth.base)
+    far_numerator, far_divisor = logistic.one_minus_tanh(a)
+    numerator = where(near, a * square, far_numerator)
     divisor = where(near, fma(square, horner(square, coefficients.TANH_SHRINK), 3), far_divisor)
     return times_sign(at_least(a - 1, 0) + numerator / divisor, x)
 
