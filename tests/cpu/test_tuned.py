@@ -17,17 +17,17 @@ from actfuse_kernels.graph import FLOAT32, FLOAT64
 from actfuse_kernels.plan import Element
 from tests.cpu.spans import both_spans, sprinkled
 from tests.cpu.support import AVX2
-from tests.support import assert_same_bits
+from tests.support import DTYPES, assert_same_bits
 from tools import tune
 
 OPERATIONS = tune.operations()
 SILU = OPERATIONS["silu"]
-NAMES = {tune.fingerprint_of(operation): name for name, operation in OPERATIONS.items()}
+SILU_KEY = tune.Kernel(SILU).key()
 STORED = [
-    pytest.param(OPERATIONS[NAMES[key]], cuts, id=f"{cpu}-{NAMES[key]}")
+    pytest.param(kernel, found[key], id=f"{cpu}-{label}")
     for (cpu, _), found in tuned.CUTS.items()
-    for key, cuts in found.items()
-    if key in NAMES
+    for key, (label, kernel) in tune.labelled_kernels().items()
+    if key in found
 ]
 
 
@@ -36,12 +36,13 @@ def test_no_stored_cuts_are_outdated():
     assert stored == tune.render(tuned.CUTS), "a formula has changed: run make tune ARGS=--seconds=0"
 
 
-@pytest.mark.parametrize(("operation", "cuts"), STORED)
-def test_stored_cuts_keep_the_bits(operation, cuts):
-    plain, quick = both_spans(operation, ["float32"] * len(operation.operands), host(), cuts=cuts)
-    inputs = [sprinkled(50_003, "float32", seed) for seed in range(len(operation.operands))]
+@pytest.mark.parametrize(("kernel", "cuts"), STORED)
+def test_stored_cuts_keep_the_bits(kernel, cuts):
+    operation, dtype = kernel
+    plain, quick = both_spans(operation, [dtype] * len(operation.operands), host(), cuts=cuts)
+    inputs = [sprinkled(50_003, dtype, seed) for seed in range(len(operation.operands))]
     for scale in (1, 0.02, -0.02):  # between them, these fill every function's domain
-        scaled = inputs if scale == 1 else [abs(x) * scale for x in inputs]
+        scaled = inputs if scale == 1 else [abs(x) * x.dtype.type(scale) for x in inputs]
         assert_same_bits(quick(*scaled), plain(*scaled))
 
 
@@ -51,12 +52,14 @@ def test_cuts_apply_only_to_the_processor_and_path_that_they_were_found_for(monk
         phases = pipeline.phases_of(Frame(ir.Module(), "caller", program, [Element(dtype)] * 2, target))
         return any(phase.queued for phase in phases)
 
-    monkeypatch.setattr(tuned, "CUTS", {("haswell", 256): {tune.fingerprint_of(SILU): Cuts((5, 11), queued=1)}})
+    monkeypatch.setattr(tuned, "CUTS", {("haswell", 256): {SILU_KEY: Cuts((5, 11), queued=1)}})
     assert is_queued(SILU, AVX2)
     assert not is_queued(OPERATIONS["sigmoid"], AVX2)
     assert not is_queued(SILU, AVX2, "float16") and not is_queued(SILU, AVX2, "float64")
     assert not is_queued(SILU, dataclasses.replace(AVX2, cpu="znver2"))
     assert not is_queued(SILU, dataclasses.replace(AVX2, features="+avx2,+fma,+avx512f"))
+    tuned.CUTS["haswell", 256] = {tune.Kernel(SILU, "float16").key(): Cuts((5, 11), queued=1)}
+    assert [dtype for dtype in DTYPES if is_queued(SILU, AVX2, dtype)] == ["float16"]
 
 
 def test_the_search_wanders_only_among_cuts_that_make_sense():
@@ -94,22 +97,26 @@ def run_tool(monkeypatch, tmp_path):
 @pytest.mark.skipif(
     not pipeline.suits(host()) or host().cpu != binding.get_host_cpu_name(), reason="this processor cannot be tuned"
 )
-@pytest.mark.parametrize("winner", ["new", "stored", "the rule"])
-def test_the_command_stores_the_quickest_cuts_beside_other_processors(run_tool, monkeypatch, winner):
-    key, here, stored = tune.fingerprint_of(SILU), (host().cpu, host().register_bits), Cuts((1, 1, 13))
-    path = pipeline.usual_path(tune.frame_of(SILU, host()))
+@pytest.mark.parametrize(
+    ("winner", "dtype"), [("new", "float32"), ("new", "bfloat16"), ("stored", "float64"), ("the rule", "float32")]
+)
+def test_the_command_stores_the_quickest_cuts_beside_other_processors(run_tool, monkeypatch, winner, dtype):
+    kernel = tune.Kernel(SILU, dtype)
+    key, here, stored = kernel.key(), (host().cpu, host().register_bits), Cuts((1, 1, 13))
+    path = pipeline.usual_path(kernel.frame())
     quickest = {"new": path.even_cuts(4)._replace(queued=1), "stored": stored}.get(winner)
 
     def made_up_seconds(candidates, rounds):
         return {cuts: 0.5 if cuts == quickest else 1 for cuts in candidates}
 
     monkeypatch.setattr(tune, "least_seconds", made_up_seconds)
-    table = run_tool({("other", 512): {key: stored}, here: {key: stored}}, "silu", "relu", "--seconds=0.01")
+    before = {("other", 512): {key: stored}, here: {key: stored}}
+    table = run_tool(before, "silu", "relu", f"--dtype={dtype}", "--seconds=0.01")
     assert table == {("other", 512): {key: stored}} | ({here: {key: quickest}} if quickest else {})
 
 
 def test_with_no_time_the_command_only_drops_outdated_cuts(run_tool):
-    current = {tune.fingerprint_of(SILU): Cuts((5, 11), queued=0)}
+    current = {SILU_KEY: Cuts((5, 11), queued=0)}
     table = {("other", 512): current | {"0123456789abcdef": Cuts((1, 2))}, ("bare", 256): {"00": Cuts((1, 2))}}
     assert run_tool(table, "--seconds=0") == {("other", 512): current}
 

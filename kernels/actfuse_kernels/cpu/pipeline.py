@@ -70,6 +70,12 @@ def _unconverted(frame: Frame) -> list[Value]:
     return [leaf for leaf, element in frame.arrays.items() if element.dtype == frame.program.format.name]
 
 
+def tuning_key(frame: Frame, path: UsualPath) -> str:
+    """What kernels that can share their cuts have in common. A conversion is no part of the path, but takes time."""
+    converted = {element.dtype for element in frame.arrays.values()} - {frame.program.format.name}
+    return "-".join([path.fingerprint, *sorted(converted)])
+
+
 def phases_of(frame: Frame) -> list[Phase] | None:
     """As they were tuned for this processor, else as many as pay, or None."""
     target = frame.target
@@ -78,7 +84,7 @@ def phases_of(frame: Frame) -> list[Phase] | None:
     if isinstance(frame, JoinedRows):  # each phase would have to find its own row
         return None
     path, table = usual_path(frame), tuned.CUTS.get((target.cpu, target.register_bits))
-    cuts = (table and table.get(path.fingerprint)) or cuts_by_rule(frame, path)
+    cuts = (table and table.get(tuning_key(frame, path))) or cuts_by_rule(frame, path)
     return cuts and phases_at(frame, path, cuts)
 
 

@@ -2,56 +2,56 @@
 
 from .phases import Cuts
 
-# By processor and register width, then by the usual path's fingerprint.
+# By processor and register width, then by `pipeline.tuning_key`.
 CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
     ("znver3", 256): {
-        "0be63a0c98639103": Cuts(ends=(3, 12, 13, 13, 14, 15, 21), queued=None),  # softplus
-        "c9d882dbf2da7d3e": Cuts(ends=(3, 12, 13, 13, 15, 15, 21), queued=None),  # log_sigmoid
-        "fa943888de562f2a": Cuts(ends=(1, 5, 12, 13, 18), queued=3),  # mish
-        "282aead95c0be911": Cuts(ends=(2, 4, 4, 7, 10), queued=0),  # squareplus
-        "f10ba0fbb10af884": Cuts(ends=(2, 4, 5, 13, 14), queued=None),  # sigmoid
-        "69ba65ddbbf65827": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # silu
-        "fc2c7e87f3aa4334": Cuts(ends=(4, 9, 9, 12, 18), queued=4),  # quick_gelu
-        "3bede59bdc33632f": Cuts(ends=(1, 4, 6, 12, 15), queued=4),  # tanh
-        "8a4756a1d48495c6": Cuts(ends=(1, 1, 12, 16), queued=3),  # softcap
-        "954dbc44c3274677": Cuts(ends=(2, 5, 10, 22), queued=3),  # tanh_shrink
-        "d6d8f4776cc73b2c": Cuts(ends=(1, 6, 14, 27), queued=None),  # gelu
-        "3f7980c97b133a8d": Cuts(ends=(2, 6, 13, 17, 22), queued=4),  # gelu_tanh
-        "ab80bdcff4bee2c9": Cuts(ends=(2, 3, 5, 7, 15), queued=None),  # elu
-        "7d9110b63f9c505f": Cuts(ends=(1, 4, 7, 13), queued=None),  # celu
-        "55c513d793c31068": Cuts(ends=(1, 3, 4, 11, 15), queued=None),  # selu
-        "381c8e83392e8f49": Cuts(ends=(2, 3, 7, 11, 12, 15), queued=None),  # logit
-        "f80711dd231557b3": Cuts(ends=(6, 27, 31, 41), queued=2),  # softplus_inverse
-        "73fcb6fa43d1c635": Cuts(ends=(4, 11, 20, 21, 26), queued=3),  # log1mexp
-        "6d57fd1eb88f5183": Cuts(ends=(4, 5, 10, 14), queued=3),  # glu
-        "d020fb120590425d": Cuts(ends=(2, 14, 20, 29), queued=None),  # geglu
-        "46ad4b0f08a87576": Cuts(ends=(2, 9, 13, 16, 22, 25), queued=3),  # geglu_tanh
-        "88af0abfc970b74b": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # swiglu
-        "2b71835bf9d051fd": Cuts(ends=(3, 11, 29), queued=None),  # bias+gelu
-        "7fda8348ea3c684e": Cuts(ends=(10, 14, 18, 22), queued=1),  # bias+gelu_tanh
-        "4791edcea6c9e754": Cuts(ends=(2, 6, 11, 15), queued=3),  # bias+silu
-        "801a23044af73fe5": Cuts(ends=(4, 5, 10, 14), queued=3),  # softplus.backward
-        "6b75b8c7ff11fca8": Cuts(ends=(1, 3, 5, 14, 14), queued=4),  # log_sigmoid.backward
-        "a0bd1bf9742bc3bc": Cuts(ends=(5, 11, 18, 28), queued=3),  # mish.backward
-        "3bb3bebab0784e93": Cuts(ends=(0, 2, 2, 8, 12, 12), queued=1),  # squareplus.backward
-        "be7f86cc638a0600": Cuts(ends=(2, 2, 5, 11, 13), queued=4),  # sigmoid.backward
-        "fc7ff0a0141064d1": Cuts(ends=(3, 5, 11, 16, 23), queued=4),  # silu.backward
-        "5fa36add4397e4a2": Cuts(ends=(2, 7, 17, 26), queued=2),  # quick_gelu.backward
-        "78e28d0aa115e467": Cuts(ends=(0, 1, 2, 6, 12, 14, 18), queued=5),  # tanh.backward
-        "b2108dc0e7f4da19": Cuts(ends=(2, 3, 9, 13, 19, 24), queued=4),  # softcap.backward
-        "0f548aacdb9e96c7": Cuts(ends=(1, 3, 11, 14, 15, 16), queued=3),  # tanh_shrink.backward
-        "5737dd2ad884eedf": Cuts(ends=(4, 13, 23, 32), queued=None),  # gelu.backward
-        "cabea121ef33b0cb": Cuts(ends=(6, 16, 22, 28), queued=None),  # gelu_tanh.backward
-        "4fa8047edd00442f": Cuts(ends=(3, 7, 11, 12, 13), queued=None),  # elu.backward
-        "ed715576ce232c45": Cuts(ends=(3, 4, 10, 12, 14), queued=None),  # selu.backward
-        "fbc3a88b83aa4c7a": Cuts(ends=(2, 4, 5, 11, 16), queued=4),  # softplus_inverse.backward
-        "9029856fb2da02d5": Cuts(ends=(3, 10, 14, 16), queued=3),  # log1mexp.backward
-        "f85573678a7b48c9": Cuts(ends=(5, 13, 15, 26, 32), queued=4),  # glu.backward
-        "6b252fb970a9d0c0": Cuts(ends=(14, 22), queued=None),  # geglu.backward
-        "766ad70937b7bde1": Cuts(ends=(5, 13, 21, 28), queued=None),  # geglu_tanh.backward
-        "59ddbf2faf0f0c81": Cuts(ends=(6, 12, 17, 23), queued=3),  # swiglu.backward
-        "f6958241dbefc7a6": Cuts(ends=(6, 20, 32, 35), queued=None),  # bias+gelu.backward
-        "4f28555c4fa4150b": Cuts(ends=(7, 14, 23, 29), queued=None),  # bias+gelu_tanh.backward
-        "60fde3e92c184036": Cuts(ends=(6, 13, 16, 24), queued=3),  # bias+silu.backward
+        "0be63a0c98639103": Cuts(ends=(3, 12, 13, 13, 14, 15, 21), queued=None),  # softplus, float32
+        "c9d882dbf2da7d3e": Cuts(ends=(3, 12, 13, 13, 15, 15, 21), queued=None),  # log_sigmoid, float32
+        "fa943888de562f2a": Cuts(ends=(1, 5, 12, 13, 18), queued=3),  # mish, float32
+        "282aead95c0be911": Cuts(ends=(2, 4, 4, 7, 10), queued=0),  # squareplus, float32
+        "f10ba0fbb10af884": Cuts(ends=(2, 4, 5, 13, 14), queued=None),  # sigmoid, float32
+        "69ba65ddbbf65827": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # silu, float32
+        "fc2c7e87f3aa4334": Cuts(ends=(4, 9, 9, 12, 18), queued=4),  # quick_gelu, float32
+        "3bede59bdc33632f": Cuts(ends=(1, 4, 6, 12, 15), queued=4),  # tanh, float32
+        "8a4756a1d48495c6": Cuts(ends=(1, 1, 12, 16), queued=3),  # softcap, float32
+        "954dbc44c3274677": Cuts(ends=(2, 5, 10, 22), queued=3),  # tanh_shrink, float32
+        "d6d8f4776cc73b2c": Cuts(ends=(1, 6, 14, 27), queued=None),  # gelu, float32
+        "3f7980c97b133a8d": Cuts(ends=(2, 6, 13, 17, 22), queued=4),  # gelu_tanh, float32
+        "ab80bdcff4bee2c9": Cuts(ends=(2, 3, 5, 7, 15), queued=None),  # elu, float32
+        "7d9110b63f9c505f": Cuts(ends=(1, 4, 7, 13), queued=None),  # celu, float32
+        "55c513d793c31068": Cuts(ends=(1, 3, 4, 11, 15), queued=None),  # selu, float32
+        "381c8e83392e8f49": Cuts(ends=(2, 3, 7, 11, 12, 15), queued=None),  # logit, float32
+        "f80711dd231557b3": Cuts(ends=(6, 27, 31, 41), queued=2),  # softplus_inverse, float32
+        "73fcb6fa43d1c635": Cuts(ends=(4, 11, 20, 21, 26), queued=3),  # log1mexp, float32
+        "6d57fd1eb88f5183": Cuts(ends=(4, 5, 10, 14), queued=3),  # glu, float32
+        "d020fb120590425d": Cuts(ends=(2, 14, 20, 29), queued=None),  # geglu, float32
+        "46ad4b0f08a87576": Cuts(ends=(2, 9, 13, 16, 22, 25), queued=3),  # geglu_tanh, float32
+        "88af0abfc970b74b": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # swiglu, float32
+        "2b71835bf9d051fd": Cuts(ends=(3, 11, 29), queued=None),  # bias+gelu, float32
+        "7fda8348ea3c684e": Cuts(ends=(10, 14, 18, 22), queued=1),  # bias+gelu_tanh, float32
+        "4791edcea6c9e754": Cuts(ends=(2, 6, 11, 15), queued=3),  # bias+silu, float32
+        "801a23044af73fe5": Cuts(ends=(4, 5, 10, 14), queued=3),  # softplus.backward, float32
+        "6b75b8c7ff11fca8": Cuts(ends=(1, 3, 5, 14, 14), queued=4),  # log_sigmoid.backward, float32
+        "a0bd1bf9742bc3bc": Cuts(ends=(5, 11, 18, 28), queued=3),  # mish.backward, float32
+        "3bb3bebab0784e93": Cuts(ends=(0, 2, 2, 8, 12, 12), queued=1),  # squareplus.backward, float32
+        "be7f86cc638a0600": Cuts(ends=(2, 2, 5, 11, 13), queued=4),  # sigmoid.backward, float32
+        "fc7ff0a0141064d1": Cuts(ends=(3, 5, 11, 16, 23), queued=4),  # silu.backward, float32
+        "5fa36add4397e4a2": Cuts(ends=(2, 7, 17, 26), queued=2),  # quick_gelu.backward, float32
+        "78e28d0aa115e467": Cuts(ends=(0, 1, 2, 6, 12, 14, 18), queued=5),  # tanh.backward, float32
+        "b2108dc0e7f4da19": Cuts(ends=(2, 3, 9, 13, 19, 24), queued=4),  # softcap.backward, float32
+        "0f548aacdb9e96c7": Cuts(ends=(1, 3, 11, 14, 15, 16), queued=3),  # tanh_shrink.backward, float32
+        "5737dd2ad884eedf": Cuts(ends=(4, 13, 23, 32), queued=None),  # gelu.backward, float32
+        "cabea121ef33b0cb": Cuts(ends=(6, 16, 22, 28), queued=None),  # gelu_tanh.backward, float32
+        "4fa8047edd00442f": Cuts(ends=(3, 7, 11, 12, 13), queued=None),  # elu.backward, float32
+        "ed715576ce232c45": Cuts(ends=(3, 4, 10, 12, 14), queued=None),  # selu.backward, float32
+        "fbc3a88b83aa4c7a": Cuts(ends=(2, 4, 5, 11, 16), queued=4),  # softplus_inverse.backward, float32
+        "9029856fb2da02d5": Cuts(ends=(3, 10, 14, 16), queued=3),  # log1mexp.backward, float32
+        "f85573678a7b48c9": Cuts(ends=(5, 13, 15, 26, 32), queued=4),  # glu.backward, float32
+        "6b252fb970a9d0c0": Cuts(ends=(14, 22), queued=None),  # geglu.backward, float32
+        "766ad70937b7bde1": Cuts(ends=(5, 13, 21, 28), queued=None),  # geglu_tanh.backward, float32
+        "59ddbf2faf0f0c81": Cuts(ends=(6, 12, 17, 23), queued=3),  # swiglu.backward, float32
+        "f6958241dbefc7a6": Cuts(ends=(6, 20, 32, 35), queued=None),  # bias+gelu.backward, float32
+        "4f28555c4fa4150b": Cuts(ends=(7, 14, 23, 29), queued=None),  # bias+gelu_tanh.backward, float32
+        "60fde3e92c184036": Cuts(ends=(6, 13, 16, 24), queued=3),  # bias+silu.backward, float32
     },
 }
