@@ -5,6 +5,54 @@ from .phases import Cuts
 # By processor and register width, then by `pipeline.tuning_key`.
 CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
     ("znver3", 256): {
+        "9f1bd04f53baf3d1-float16": Cuts(ends=(0, 12, 14, 16, 22), queued=None),  # softplus, float16
+        "74bc5fe96d0d713b-float16": Cuts(ends=(3, 7, 12, 14, 17, 23), queued=4),  # log_sigmoid, float16
+        "25444001fcf2ca7a-float16": Cuts(ends=(6, 14, 20), queued=1),  # mish, float16
+        "055d2bce8f222195-float16": Cuts(ends=(2, 6, 12, 15), queued=3),  # sigmoid, float16
+        "30446a1944d90cb0-float16": Cuts(ends=(3, 6, 15, 15, 16), queued=None),  # silu, float16
+        "b6ec3bec37432bf2-float16": Cuts(ends=(1, 7, 13, 16), queued=3),  # tanh, float16
+        "cddfd9432a2c0e29-float16": Cuts(ends=(3, 13, 21, 32), queued=None),  # gelu, float16
+        "6889af3b8740744d-float16": Cuts(ends=(4, 14, 17, 23), queued=3),  # gelu_tanh, float16
+        "f60bb0f201a634b6-float16": Cuts(ends=(0, 2, 3, 5, 12, 16), queued=0),  # elu, float16
+        "36db24b8f5314e17-float16": Cuts(ends=(3, 8, 21, 32), queued=None),  # geglu, float16
+        "016a5c2528ff7b29-float16": Cuts(ends=(0, 1, 4, 14, 15, 23), queued=5),  # geglu_tanh, float16
+        "587d349af0e723f8-float16": Cuts(ends=(4, 6, 14, 15, 16), queued=3),  # swiglu, float16
+        "2605b7ae6eddff31-float16": Cuts(ends=(2, 6, 6, 13, 15, 16), queued=4),  # softplus.backward, float16
+        "8835655fb4592326-float16": Cuts(ends=(2, 2, 6, 10, 15), queued=4),  # log_sigmoid.backward, float16
+        "50c167d36bdd025e-float16": Cuts(ends=(6, 12, 17, 29), queued=3),  # mish.backward, float16
+        "3a342654142f3498-float16": Cuts(ends=(5, 6, 6, 12, 14, 17), queued=4),  # sigmoid.backward, float16
+        "aeaff80ea9ec6f28-float16": Cuts(ends=(3, 13, 16, 24), queued=3),  # silu.backward, float16
+        "d4df1813cbe2d630-float16": Cuts(ends=(3, 6, 7, 13, 15, 17, 21), queued=4),  # tanh.backward, float16
+        "2846006b3d9a668d-float16": Cuts(ends=(7, 12, 25, 32), queued=None),  # gelu.backward, float16
+        "f5d064df4059a6c6-float16": Cuts(ends=(5, 14, 23, 29), queued=None),  # gelu_tanh.backward, float16
+        "f3fea79e922abc83-float16": Cuts(ends=(2, 4, 11, 14, 14), queued=None),  # elu.backward, float16
+        "c598a22350d2e0e9-float16": Cuts(ends=(8, 25, 34), queued=None),  # geglu.backward, float16
+        "7cce5d49e0fe2192-float16": Cuts(ends=(15, 18, 28), queued=None),  # geglu_tanh.backward, float16
+        "38448908f346a7ed-float16": Cuts(ends=(6, 13, 24, 25), queued=None),  # swiglu.backward, float16
+        "9f1bd04f53baf3d1-bfloat16": Cuts(ends=(3, 13, 14, 16, 22, 22), queued=5),  # softplus, bfloat16
+        "74bc5fe96d0d713b-bfloat16": Cuts(ends=(6, 13, 14, 16, 17, 22), queued=5),  # log_sigmoid, bfloat16
+        "25444001fcf2ca7a-bfloat16": Cuts(ends=(1, 3, 9, 10, 18, 20, 20), queued=4),  # mish, bfloat16
+        "055d2bce8f222195-bfloat16": Cuts(ends=(1, 3, 7, 9, 15, 16), queued=5),  # sigmoid, bfloat16
+        "30446a1944d90cb0-bfloat16": Cuts(ends=(3, 6, 12, 15, 16), queued=3),  # silu, bfloat16
+        "b6ec3bec37432bf2-bfloat16": Cuts(ends=(1, 7, 7, 15, 19), queued=3),  # tanh, bfloat16
+        "cddfd9432a2c0e29-bfloat16": Cuts(ends=(2, 11, 21, 32), queued=3),  # gelu, bfloat16
+        "6889af3b8740744d-bfloat16": Cuts(ends=(0, 3, 7, 14, 18, 23, 26), queued=6),  # gelu_tanh, bfloat16
+        "f60bb0f201a634b6-bfloat16": Cuts(ends=(1, 3, 4, 6, 15), queued=4),  # elu, bfloat16
+        "36db24b8f5314e17-bfloat16": Cuts(ends=(4, 21, 30, 32), queued=None),  # geglu, bfloat16
+        "016a5c2528ff7b29-bfloat16": Cuts(ends=(4, 16, 18, 23, 27), queued=0),  # geglu_tanh, bfloat16
+        "587d349af0e723f8-bfloat16": Cuts(ends=(2, 5, 10, 15, 18, 18), queued=3),  # swiglu, bfloat16
+        "2605b7ae6eddff31-bfloat16": Cuts(ends=(3, 6, 9, 15, 17, 18), queued=5),  # softplus.backward, bfloat16
+        "8835655fb4592326-bfloat16": Cuts(ends=(1, 3, 6, 6, 12, 16, 18), queued=6),  # log_sigmoid.backward, bfloat16
+        "50c167d36bdd025e-bfloat16": Cuts(ends=(1, 6, 12, 20, 29, 34), queued=4),  # mish.backward, bfloat16
+        "3a342654142f3498-bfloat16": Cuts(ends=(3, 6, 12, 14, 15, 18, 19), queued=None),  # sigmoid.backward, bfloat16
+        "aeaff80ea9ec6f28-bfloat16": Cuts(ends=(6, 12, 13, 24, 25, 27), queued=None),  # silu.backward, bfloat16
+        "d4df1813cbe2d630-bfloat16": Cuts(ends=(3, 6, 13, 15, 17, 19, 21), queued=None),  # tanh.backward, bfloat16
+        "2846006b3d9a668d-bfloat16": Cuts(ends=(7, 11, 25, 32, 35), queued=None),  # gelu.backward, bfloat16
+        "f5d064df4059a6c6-bfloat16": Cuts(ends=(3, 14, 23, 30), queued=3),  # gelu_tanh.backward, bfloat16
+        "f3fea79e922abc83-bfloat16": Cuts(ends=(2, 4, 5, 14, 14, 15), queued=None),  # elu.backward, bfloat16
+        "c598a22350d2e0e9-bfloat16": Cuts(ends=(1, 14, 32, 46), queued=3),  # geglu.backward, bfloat16
+        "7cce5d49e0fe2192-bfloat16": Cuts(ends=(10, 18, 29, 41), queued=3),  # geglu_tanh.backward, bfloat16
+        "38448908f346a7ed-bfloat16": Cuts(ends=(6, 12, 23, 30), queued=None),  # swiglu.backward, bfloat16
         "0be63a0c98639103": Cuts(ends=(3, 12, 13, 13, 14, 15, 21), queued=None),  # softplus, float32
         "c9d882dbf2da7d3e": Cuts(ends=(3, 12, 13, 13, 15, 15, 21), queued=None),  # log_sigmoid, float32
         "fa943888de562f2a": Cuts(ends=(1, 5, 12, 13, 18), queued=3),  # mish, float32
@@ -53,5 +101,29 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "f6958241dbefc7a6": Cuts(ends=(6, 20, 32, 35), queued=None),  # bias+gelu.backward, float32
         "4f28555c4fa4150b": Cuts(ends=(7, 14, 23, 29), queued=None),  # bias+gelu_tanh.backward, float32
         "60fde3e92c184036": Cuts(ends=(6, 13, 16, 24), queued=3),  # bias+silu.backward, float32
+        "444a4b144f5ef58f": Cuts(ends=(5, 12, 18, 21, 26), queued=4),  # softplus, float64
+        "8333533889d86d7f": Cuts(ends=(10, 17, 21, 27, 27), queued=0),  # log_sigmoid, float64
+        "1118f256b69c85a3": Cuts(ends=(3, 5, 11, 17, 25), queued=3),  # mish, float64
+        "d0ebea7dcdfeb936": Cuts(ends=(2, 5, 8, 14), queued=3),  # sigmoid, float64
+        "4335375aa6a364bd": Cuts(ends=(1, 5, 6, 10, 17, 20), queued=5),  # silu, float64
+        "679493e1ddcc604a": Cuts(ends=(4, 6, 13, 15, 18), queued=None),  # tanh, float64
+        "4ea4ac6f454bd9c1": Cuts(ends=(8, 18, 23, 42), queued=None),  # gelu, float64
+        "61cb5d9645d5636a": Cuts(ends=(2, 4, 13, 14, 22, 28), queued=5),  # gelu_tanh, float64
+        "e0f223679c4cc484": Cuts(ends=(4, 5, 11, 17), queued=None),  # elu, float64
+        "6d10e38640d90496": Cuts(ends=(7, 21, 25, 42), queued=None),  # geglu, float64
+        "a808382b711ee240": Cuts(ends=(3, 12, 13, 20, 28), queued=4),  # geglu_tanh, float64
+        "510c45be4623d52d": Cuts(ends=(1, 5, 5, 10, 17, 20), queued=5),  # swiglu, float64
+        "418bdb36c1c8efcf": Cuts(ends=(2, 5, 5, 13, 17), queued=4),  # softplus.backward, float64
+        "a64c4fe16af05bd9": Cuts(ends=(2, 5, 5, 9, 17), queued=4),  # log_sigmoid.backward, float64
+        "d3e6f72e0df166ed": Cuts(ends=(5, 12, 18, 26, 34), queued=4),  # mish.backward, float64
+        "b705b5631309e5cd": Cuts(ends=(5, 11, 17, 19), queued=3),  # sigmoid.backward, float64
+        "e3e6efe9979c781a": Cuts(ends=(2, 5, 12, 18, 26), queued=3),  # silu.backward, float64
+        "ff6d054e5f52a56c": Cuts(ends=(5, 6, 12, 16, 20), queued=4),  # tanh.backward, float64
+        "59619ad07b5f42d2": Cuts(ends=(7, 19, 23, 48), queued=None),  # gelu.backward, float64
+        "1b99df3c60a096c8": Cuts(ends=(6, 13, 20, 28, 34), queued=1),  # gelu_tanh.backward, float64
+        "f2c952d5706212c4": Cuts(ends=(4, 6, 16, 18), queued=3),  # elu.backward, float64
+        "f675fd0a3cce1d24": Cuts(ends=(19, 24, 39, 51), queued=0),  # geglu.backward, float64
+        "92a695849682c131": Cuts(ends=(13, 19, 35), queued=1),  # geglu_tanh.backward, float64
+        "32a88da24cc25090": Cuts(ends=(6, 14, 18, 28), queued=2),  # swiglu.backward, float64
     },
 }
