@@ -27,7 +27,7 @@ from actfuse_kernels.cpu import pipeline, tuned
 from actfuse_kernels.cpu.frame import Frame
 from actfuse_kernels.cpu.phases import Cuts
 from actfuse_kernels.cpu.span import build_span
-from actfuse_kernels.cpu.target import MachineCode, host
+from actfuse_kernels.cpu.target import MachineCode, Target, host
 from actfuse_kernels.formulas import gated
 from actfuse_kernels.graph import Operation
 from actfuse_kernels.plan import Element
@@ -67,10 +67,10 @@ class Kernel(NamedTuple):
     operation: Operation
     dtype: str = "float32"
 
-    def frame(self) -> Frame:
+    def frame(self, target: Target | None = None) -> Frame:
         program = self.operation.program(compute_format(self.dtype), default=True)
         elements = [Element(self.dtype)] * (program.input_count + len(program.outputs))
-        return Frame(ir.Module(), "caller", program, elements, host())
+        return Frame(ir.Module(), "caller", program, elements, target or host())
 
     def key(self) -> str:
         frame = self.frame()

@@ -17,7 +17,7 @@ from actfuse_kernels.plan import SCALAR
 from tests.cpu.spans import Span, both_spans, sprinkled
 from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2, on_x86, span_for
 from tests.support import DTYPES, assert_same_bits, normal
-from tools.tune import frame_of
+from tools.tune import Kernel
 
 SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "softplus"))
 ZEN3 = dataclasses.replace(AVX2, cpu="znver3")
@@ -133,7 +133,7 @@ def test_it_reads_nothing_past_either_end(target, cuts):
 @host_and_avx2
 @queued_or_not
 def test_it_runs_up_to_the_end_or_a_rare_value(target, cuts):
-    frame = frame_of(SILU.plain, target)
+    frame = Kernel(SILU.plain).frame(target)
     frame.builder.ret_void()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "suits", lambda *_: True)
@@ -161,7 +161,7 @@ def test_a_rare_case_that_is_known_too_late_keeps_to_the_plain_loop(target):
     ("name", "target", "early"), [("silu", ZEN4, True), ("gelu", ZEN4, False), ("silu", AVX2, False)]
 )
 def test_only_a_short_formula_with_registers_to_spare_reloads_its_input_early(name, target, early):
-    frame = frame_of(ACTIVATIONS[name].formula.plain, target)
+    frame = Kernel(ACTIVATIONS[name].formula.plain).frame(target)
     (x,) = frame.arrays
     assert (x in pipeline.phases_of(frame)[-2].results) == early
 
@@ -171,23 +171,23 @@ def test_a_short_chain_is_not_handed_on_through_a_long_one():
         return x * x + 3
 
     operation = Operation("two chains", ("x",), (), lambda x: [short_chain(x) + TANH(x)])
-    frame = frame_of(operation, AVX2)
+    frame = Kernel(operation).frame(AVX2)
     assert all(short_chain(*frame.arrays) not in phase.results for phase in pipeline.phases_of(frame))
 
 
 def test_skylake_takes_fewer_phases():
-    zen4, skylake = (frame_of(SOFTPLUS.plain, cpu) for cpu in (ZEN4, SKYLAKE))
+    zen4, skylake = (Kernel(SOFTPLUS.plain).frame(cpu) for cpu in (ZEN4, SKYLAKE))
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(skylake)) == 3
 
 
 def test_zen5_hands_on_fewer_values_in_float32():
-    zen4, zen5 = (frame_of(ACTIVATIONS["gelu"].formula.plain.gradient(), cpu) for cpu in (ZEN4, ZEN5))
+    zen4, zen5 = (Kernel(ACTIVATIONS["gelu"].formula.plain.gradient()).frame(cpu) for cpu in (ZEN4, ZEN5))
     assert len(pipeline.phases_of(zen4)) > len(pipeline.phases_of(zen5))
 
 
 def test_zen3_spills_for_a_fifth_phase_but_not_for_a_sixth():
     backward = ACTIVATIONS["silu"].formula.plain.gradient()
-    assert [len(pipeline.phases_of(frame_of(backward, cpu))) for cpu in (AVX2, ZEN3)] == [4, 5]
+    assert [len(pipeline.phases_of(Kernel(backward).frame(cpu))) for cpu in (AVX2, ZEN3)] == [4, 5]
 
 
 def test_only_processors_that_gain_get_it():
