@@ -209,12 +209,13 @@ def _guarded_call(
         if overlap(target, other):
             raise ValueError(f"{name} overlaps {other_name}; each output needs its own memory")
 
-    safe = operands
+    safe = list(operands)
     for index, operand in enumerate(operands):
         if index not in call.scalars:
             source = memory.footprint(operand)
             for target in targets:
                 if overlap(source, target) and not (coincide(source, target) and call.can_overwrite(target.size)):
-                    safe = [*safe[:index], memory.copy(operand), *safe[index + 1 :]]
+                    safe[index] = memory.copy(operand)
+                    call = find_call(memory, operation, safe, out)  # the copy may have other strides
                     break
-    return call if safe is operands else find_call(memory, operation, safe, out), safe
+    return call, safe
