@@ -7,14 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from llvmlite import binding, ir
+from llvmlite import binding
 
 from actfuse_kernels.cpu import pipeline, tuned
-from actfuse_kernels.cpu.frame import Frame
 from actfuse_kernels.cpu.phases import Cuts
 from actfuse_kernels.cpu.target import host
-from actfuse_kernels.graph import FLOAT32, FLOAT64
-from actfuse_kernels.plan import Element
 from tests.cpu.spans import both_spans, sprinkled
 from tests.cpu.support import AVX2
 from tests.support import DTYPES, assert_same_bits
@@ -48,8 +45,7 @@ def test_stored_cuts_keep_the_bits(kernel, cuts):
 
 def test_cuts_apply_only_to_the_processor_and_path_that_they_were_found_for(monkeypatch):
     def is_queued(operation, target, dtype="float32"):
-        program = operation.program(FLOAT64 if dtype == "float64" else FLOAT32, default=True)
-        phases = pipeline.phases_of(Frame(ir.Module(), "caller", program, [Element(dtype)] * 2, target))
+        phases = pipeline.phases_of(tune.Kernel(operation, dtype).frame(target))
         return any(phase.queued for phase in phases)
 
     monkeypatch.setattr(tuned, "CUTS", {("haswell", 256): {SILU_KEY: Cuts((5, 11), queued=1)}})
