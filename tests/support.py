@@ -35,6 +35,13 @@ def special_values(dtype):
     return np.concatenate([values, -values])
 
 
+def nans(dtype):
+    """Of both signs: the quiet ones, then the signalling ones."""
+    values = np.array([np.nan, -np.nan, np.inf, -np.inf], dtype)
+    values[2:].view(f"u{values.itemsize}")[:] += 1
+    return values
+
+
 def mixed_values(count, dtype, seed=0):
     """Ordinary values, far tails, any bit pattern and the special values, shuffled."""
     parts = [normal(count // 2, dtype, seed), normal(count // 4, dtype, seed, scale=100)]

@@ -14,7 +14,10 @@ from actfuse_kernels.cpu import float_mode
 from actfuse_kernels.cpu.lanes import I8, I32, call_intrinsic
 from actfuse_kernels.cpu.target import MachineCode, host
 from tests.cpu.support import ARM, AVX2, GENERIC, compiled, on_x86, span_for
-from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, run_python
+from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, nans, run_python
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
 
 targets = pytest.mark.parametrize("target", [GENERIC, pytest.param(AVX2, marks=on_x86)], ids=lambda target: target.cpu)
 
@@ -52,11 +55,19 @@ def test_another_instruction_set_converts_16_bit_types_alike(target, name, dtype
 @pytest.mark.parametrize("dtype", WIDE_DTYPES)
 def test_no_nan_hides_a_far_value_in_the_same_step(name, dtype):
     far = np.array([-95, -720, -np.inf, 95, np.inf], dtype)
-    for nan in np.array([np.nan, -np.nan], dtype):
+    for nan in nans(dtype):
         x = np.full((len(far), 64, 64), nan)
         x[:, range(64), range(64)] = far[:, None]
         got = run_on(host(), name, 0, x.ravel()).reshape(x.shape)
         assert_same_bits(got.diagonal(0, 1, 2), np.repeat(run_on(GENERIC, name, 0, far)[:, None], 64, 1))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", *WIDE_DTYPES])
+def test_every_nan_compares_as_false(dtype):
+    either = af.fuse(lambda x, y: np.where((x > 1) | (y > 1), 2, 3) + np.where(x > 5, x, 5))
+    x = np.tile(nans(dtype), 64)
+    for nan in (x, float(nans("float64")[-1])):
+        assert_same_bits(either(nan, np.full_like(x, 4)), np.full_like(x, 7))
 
 
 def test_numbas_variables_choose_the_instruction_set():
@@ -86,8 +97,6 @@ def test_spilled_registers_are_aligned():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_an_arm_build_is_vector_code_without_library_calls(dtype):
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
     for name in THE_NINE:
         assembly = assembly_of(name, dtype, ARM)
         assert re.search(r"fmla\s+v\d+\.(4s|2d)", assembly)
@@ -95,9 +104,13 @@ def test_an_arm_build_is_vector_code_without_library_calls(dtype):
         assert not re.search(r"\b(fmaf?|__(extend|trunc|gnu)\w+)\b", assembly)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", *WIDE_DTYPES])
+def test_an_arm_build_quiets_each_register_that_it_loads(dtype):
+    span = assembly_of("softplus", dtype, ARM).partition("span:")[2]
+    assert len(re.findall(r"fminnm\s+v\d+\.\w+, (v\d+\.\w+), \1\n", span)) == ARM.wide_registers
+
+
 def test_an_arm_build_guards_the_floating_point_mode():
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
     function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "guard")
     builder = ir.IRBuilder(function.append_basic_block())
     float_mode.emit_leave(builder, ARM, float_mode.emit_enter(builder, ARM))

@@ -8,7 +8,7 @@ from llvmlite import ir
 from ..graph import Program, Value
 from ..plan import SCALAR, Element
 from . import storage
-from .lanes import FLOATS, I64, Lanes
+from .lanes import I64, Lanes
 from .routine import IR_SIGNATURE
 from .target import Target
 
@@ -77,11 +77,8 @@ class Frame:
         """The parameters and the scalar operands, in every lane."""
         slots = {self.leaf("parameter", k): len(self.elements) + k for k in range(self.program.parameter_count)}
         slots |= {self.leaf("input", k): k for k, element in enumerate(self.elements) if element.dtype == SCALAR}
-        kind = FLOATS[self.program.format.width]
-        return {
-            node: lanes.splat(storage.resize(self.builder, self.builder.bitcast(self.words[slot], FLOATS[64]), kind))
-            for node, slot in slots.items()
-        }
+        scalar = self.lanes(None)
+        return {node: lanes.splat(storage.decode(scalar, "float64", self.words[slot])) for node, slot in slots.items()}
 
     def to_cache_line(self, address: ir.Value, array: int, count: ir.Value) -> ir.Value:
         """How many elements of the `count` at `address` to do first, so that the rest split no cache lines."""

@@ -71,6 +71,14 @@ class Lanes:
     def constant(self, number: float) -> ir.Value:
         return self.builder.bitcast(self.integer(self.format.bits(number)), self.floats)
 
+    def admit(self, value: ir.Value) -> ir.Value:
+        """A float from outside, made safe to compare.
+
+        For Arm, LLVM joins comparisons with fmaxnm, even those of different elements. That skips a quiet NaN, but
+        a signalling one would hide the other operand.
+        """
+        return self.call("canonicalize", value) if self.target.is_arm else value
+
     def before(self, stop: ir.Value, index: ir.Value) -> ir.Value:
         """The mask of the lanes at `index` that lie before `stop`."""
         left = self.builder.trunc(self.call("smin", self.builder.sub(stop, index), I64(self.width)), I32)

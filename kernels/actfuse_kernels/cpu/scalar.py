@@ -36,6 +36,7 @@ def _define(function: ir.Function, program: Program) -> None:
     builder = ir.IRBuilder(function.append_basic_block())
     counts = {"input": program.input_count, "parameter": program.parameter_count}
     leaves = [Value(op, "float", program.format, data=index) for op, count in counts.items() for index in range(count)]
-    values = dict(zip(leaves, function.args, strict=True))
-    Lanes(builder, host(), program.format, None).run(program.steps, values)
+    lanes = Lanes(builder, host(), program.format, None)
+    values = dict(zip(leaves, map(lanes.admit, function.args), strict=True))
+    lanes.run(program.steps, values)
     builder.ret(cgutils.make_anonymous_struct(builder, [values[output] for output in program.outputs]))

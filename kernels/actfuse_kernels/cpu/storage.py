@@ -79,8 +79,8 @@ def decode(lanes: Lanes, dtype: str, bits: ir.Value) -> ir.Value:
     elif dtype == "float16":
         value = _from_float16(lanes, bits)
     else:
-        value = builder.bitcast(bits, lanes.of(FLOATS[bits.type.element.width]))
-    return resize(builder, value, lanes.floats)
+        value = builder.bitcast(bits, lanes.of(FLOATS[Element(dtype).size * 8]))
+    return lanes.admit(resize(builder, value, lanes.floats))
 
 
 def _as_single(lanes: Lanes, bits: ir.Value) -> ir.Value:
