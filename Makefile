@@ -3,15 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -q -n 2
+CORE := --ignore tests/torch --ignore tests/integrations --ignore tests/cuda
 
-.PHONY: demo test test-install test-torch test-integrations test-cuda gpu-check lint soak bench tune sweep docs coefficients
+.PHONY: demo test test-install test-torch test-integrations test-cuda test-arm test-windows gpu-check
+.PHONY: lint soak bench tune sweep docs coefficients
 .PRECIOUS: $(VENV)/with-%
 
 demo: $(VENV)/with-bfloat16
 	$(RUN) examples/demo.py
 
 test: $(VENV)/with-test
-	$(PYTEST) --ignore tests/torch --ignore tests/integrations --ignore tests/cuda
+	$(PYTEST) $(CORE)
+
+test-arm test-windows: test-%: $(VENV)/emulated/%/bin/run
+	$< -m pytest -q $(CORE) $(ARGS)
 
 # It downloads distilgpt2 (350 MB) from Hugging Face, and torch.compile needs a C++ compiler.
 test-torch: $(VENV)/with-test-torch
@@ -64,3 +69,7 @@ $(RUN):
 $(VENV)/with-%: pyproject.toml | $(RUN)
 	$(RUN) -m pip install --quiet --editable ".[$*]"
 	@touch $@
+
+$(VENV)/emulated/%/bin/run: pyproject.toml tools/emulate.sh | $(RUN)
+	rm -rf $(VENV)/emulated/$*
+	tools/emulate.sh $* $(VENV)/emulated/$* $(RUN)

@@ -11,6 +11,8 @@ import pytest
 import actfuse as af
 from tests.support import assert_same_bits, normal, run_python
 
+USABLE_CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
 
 def workers():
     return [thread for thread in threading.enumerate() if thread.name == "actfuse"]
@@ -111,11 +113,23 @@ def test_children_get_the_right_bits_and_everyone_exits_cleanly():
             assert os.waitpid(child, 0)[1] == 0
         done.set()
         busy.join()
-        for method in ("fork", "spawn"):
-            with multiprocessing.get_context(method).Pool(2) as workers:
-                assert all(np.array_equal(result, y) for result in workers.map(af.silu, [x] * 4))
+        with multiprocessing.get_context("fork").Pool(2) as workers:
+            assert all(np.array_equal(result, y) for result in workers.map(af.silu, [x] * 4))
     """
     assert run_python(script, ACTFUSE_NUM_THREADS="2") == "True"
+
+
+def test_spawned_children_get_the_right_bits_and_everyone_exits_cleanly():
+    script = """
+        import multiprocessing
+        import numpy as np, actfuse as af
+
+        x = np.linspace(-20, 20, 1 << 18, dtype="float32")
+        y = af.silu(x)
+        with multiprocessing.get_context("spawn").Pool(2) as workers:
+            print([np.array_equal(result, y) for result in workers.map(af.silu, [x] * 4)])
+    """
+    assert run_python(script, ACTFUSE_NUM_THREADS="2") == str([True] * 4)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -142,9 +156,7 @@ def test_a_child_can_compile_though_another_thread_was_inside_llvm():
     assert run_python(script) == "0"
 
 
-@pytest.mark.parametrize(
-    ("ours", "openmp", "expected"), [("3", "5", 3), ("", "5,2", 5), ("", "", len(os.sched_getaffinity(0)))]
-)
+@pytest.mark.parametrize(("ours", "openmp", "expected"), [("3", "5", 3), ("", "5,2", 5), ("", "", USABLE_CPUS)])
 def test_the_default_count_comes_from_the_environment(monkeypatch, ours, openmp, expected):
     monkeypatch.setenv("ACTFUSE_NUM_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
