@@ -12,7 +12,7 @@ import actfuse as af
 from actfuse._accuracy import Case
 from actfuse._catalogue import ACTIVATIONS, THE_NINE
 from actfuse_kernels.cpu import float_mode
-from actfuse_kernels.cpu.lanes import I8, I32, call_intrinsic
+from actfuse_kernels.cpu.lanes import I8, I32, I64, call_intrinsic
 from actfuse_kernels.cpu.target import MachineCode, host
 from tests.cpu.support import ARM, AVX2, GENERIC, compiled, on_x86, span_for
 from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, nans, run_python
@@ -128,21 +128,29 @@ def test_an_arm_build_guards_the_floating_point_mode():
 
 
 @pytest.fixture
-def swap_mxcsr():
-    function = ir.Function(ir.Module(), ir.FunctionType(I32, [I32]), "swap")
+def swap_mode():
+    """Sets the thread's MXCSR or FPCR, and gives what it held, less the exception flags."""
+    function = ir.Function(ir.Module(), ir.FunctionType(I64, [I64]), "swap")
     builder = ir.IRBuilder(function.append_basic_block())
-    old, new = builder.alloca(I32), builder.alloca(I32)
-    builder.store(function.args[0], new)
-    for name, slot in (("stmxcsr", old), ("ldmxcsr", new)):
-        call_intrinsic(builder, f"x86.sse.{name}", ir.VoidType(), builder.bitcast(slot, I8.as_pointer()))
-    builder.ret(builder.load(old))
+    if host().is_arm:
+        held = call_intrinsic(builder, "aarch64.get.fpcr", I64)
+        call_intrinsic(builder, "aarch64.set.fpcr", ir.VoidType(), function.args[0])
+    else:
+        old, new = builder.alloca(I32), builder.alloca(I32)
+        builder.store(builder.trunc(function.args[0], I32), new)
+        for name, slot in (("stmxcsr", old), ("ldmxcsr", new)):
+            call_intrinsic(builder, f"x86.sse.{name}", ir.VoidType(), builder.bitcast(slot, I8.as_pointer()))
+        held = builder.and_(builder.zext(builder.load(old), I64), I64(~0x3F))
+    builder.ret(held)
     code = MachineCode(function, host())
-    yield ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint32)(code.address)
+    yield ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)(code.address)
 
 
-@on_x86
-@pytest.mark.parametrize("mode", [0x9FC0, 0x7F80], ids=["flush to zero", "round to zero"])
-def test_the_callers_mode_changes_no_bit_and_is_kept(swap_mxcsr, set_threads, mode):
+@pytest.mark.parametrize(
+    ("mxcsr", "fpcr"), [(0x9FC0, 1 << 24), (0x7F80, 3 << 22)], ids=["flush to zero", "round to zero"]
+)
+def test_the_callers_mode_changes_no_bit_and_is_kept(swap_mode, set_threads, mxcsr, fpcr):
+    mode = fpcr if host().is_arm else mxcsr
     x = np.r_[mixed_values(1 << 17, "float32"), np.float32(-90)]
     tiny = np.full((3, 5), 1e-40, "float32")
 
@@ -153,13 +161,13 @@ def test_the_callers_mode_changes_no_bit_and_is_kept(swap_mxcsr, set_threads, mo
 
     set_threads(1)
     expected = results()
-    before = swap_mxcsr(mode)
+    before = swap_mode(mode)
     try:
         set_threads(2)  # new workers inherit the mode
         got = results()
     finally:
-        after = swap_mxcsr(before)
-    assert after & ~0x3F == mode
+        after = swap_mode(before)
+    assert after == mode
     assert got[0][-1] == np.float32(8.1940126e-40)
     for mine, theirs in zip(got, expected, strict=True):
         assert_same_bits(mine, theirs)
