@@ -47,7 +47,7 @@ def show_error_and_time() -> None:
         naive_time, our_time = milliseconds(naive, x), milliseconds(ours, x)
         print(
             f"  {name:24}{naive_error:13,.1f}{our_error:9.1f}"
-            f"{naive_time:13.1f}{our_time:9.1f}{naive_time / our_time:11.1f}×"
+            f"{naive_time:13.1f}{our_time:9.1f}{naive_time / our_time:11.1f}x"
         )
     print(f"\nThe reference is float64. NumPy ran on one thread, actfuse on {af.get_num_threads()}.")
 

@@ -1,5 +1,6 @@
 """The `actfuse` command and `cuda_source` on a machine without a GPU. tests/cuda has the GPU's part."""
 
+import io
 import json
 import pickle
 import sys
@@ -68,6 +69,19 @@ def test_check_fails_when_a_result_is_wrong_and_names_the_input(monkeypatch, cap
     output = capsys.readouterr().out
     assert "FAILED: relu in float16 on the CPU: 256 ULP at x = 3.0" in output
     assert "\nsigmoid " in output and "FAILED: sigmoid" not in output
+
+
+@pytest.mark.parametrize(
+    ("encoding", "slope", "micro"), [("utf-8", "′", "µ"), ("cp1252", "'", "µ"), ("ascii", "'", "u")]
+)
+def test_reports_suit_the_outputs_encoding(monkeypatch, encoding, slope, micro):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
+    monkeypatch.setattr(reference, "relu", lambda x, order: np.full_like(x, 4))
+    monkeypatch.setattr(bench.Race, "seconds", lambda *_: 2e-6)
+    assert main(["check", "relu", "--dtypes", "float16"]) == 1
+    assert main(["bench", "--dtypes", "float32", "--sizes", "8", "--rounds", "2"]) == 0
+    output = sys.stdout.buffer.getvalue().decode(encoding)
+    assert f"FAILED: relu{slope} in" in output and f" 2 {micro}s" in output
 
 
 def test_check_knows_every_function():

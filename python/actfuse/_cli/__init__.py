@@ -12,13 +12,14 @@ from actfuse_kernels import cuda
 
 from .._catalogue import ACTIVATIONS
 from .._checks import FLOAT_DTYPES
-from . import bench, check, info
+from . import bench, check, info, output
 
 _ALIASES = {"softrelu": "softplus", "swish": "silu"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 1 if a check fails or a required GPU is missing, and with 2 for bad arguments."""
+    output.use_stand_ins()
     options = _parse(argv)
     try:
         cupy, absence = cuda.load_cupy(), ""
