@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -33,16 +32,8 @@ def assembly_of(name, dtype, target):
     return target.assembly(span_for(ACTIVATIONS[name].formula.plain, dtype, target).module)
 
 
-def assert_agrees(theirs, ours, target):
-    """A generic build calls the C library's fma. On Windows that can give a zero the other sign, which is allowed."""
-    if target is GENERIC and sys.platform == "win32":
-        with np.errstate(invalid="ignore"):
-            theirs, ours = (np.where(array == 0, abs(array), array) for array in (theirs, ours))
-    assert_same_bits(theirs, ours)
-
-
 def assert_agrees_with_host(name, order, x, target):
-    assert_agrees(run_on(target, name, order, x), Case(ACTIVATIONS[name], order).run(x), target)
+    assert_same_bits(run_on(target, name, order, x), Case(ACTIVATIONS[name], order).run(x))
 
 
 @targets
@@ -68,7 +59,7 @@ def test_no_nan_hides_a_far_value_in_the_same_step(name, dtype):
         x = np.full((len(far), 64, 64), nan)
         x[:, range(64), range(64)] = far[:, None]
         got = run_on(host(), name, 0, x.ravel()).reshape(x.shape)
-        assert_agrees(np.repeat(run_on(GENERIC, name, 0, far)[:, None], 64, 1), got.diagonal(0, 1, 2), GENERIC)
+        assert_same_bits(got.diagonal(0, 1, 2), np.repeat(run_on(GENERIC, name, 0, far)[:, None], 64, 1))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", *WIDE_DTYPES])

@@ -1,6 +1,8 @@
 """The processor to compile for, and the way from LLVM IR to code that it can call."""
 
+import ctypes
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +23,11 @@ if hasattr(os, "register_at_fork"):
     # releases. These hooks run last to first, so the locks are taken in the order that compiling takes them.
     for _lock in (_llvm_lock, global_compiler_lock):
         os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+if sys.platform == "win32":
+    # For processors without the instruction. LLVM would take any loaded library's, and some lose a zero's sign.
+    for _name in ("fma", "fmaf"):
+        binding.add_symbol(_name, ctypes.cast(ctypes.cdll.ucrtbase[_name], ctypes.c_void_p).value)
 
 
 P = ParamSpec("P")
