@@ -49,6 +49,20 @@ def test_eight_threads_may_call_at_once_while_the_count_changes(set_threads):
         assert all(callers.map(work, range(8)))
 
 
+def test_the_documented_stack_size_is_enough():
+    script = """
+        import threading, numpy as np, actfuse as af
+        def work():
+            x = np.zeros((512, 512))[::2, ::2]
+            print(af.softmax(x, axis=0).sum(), af.gelu.backward(x + 1, x.T, bias=x[0])[1].sum())
+        threading.stack_size(256 * 1024)
+        caller = threading.Thread(target=work)
+        caller.start()
+        caller.join()
+    """
+    assert run_python(script, ACTFUSE_NUM_THREADS="2") == "256.0 32768.0"
+
+
 @pytest.mark.skipif(not hasattr(time, "pthread_getcpuclockid"), reason="needs a clock for each thread")
 def test_idle_workers_use_no_cpu(set_threads):
     set_threads(3)
