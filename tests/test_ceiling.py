@@ -10,6 +10,7 @@ from actfuse._catalogue import ACTIVATIONS
 from actfuse_kernels.elementary.basic import times_sign
 from actfuse_kernels.elementary.twofold import two_product
 from actfuse_kernels.graph import FLOAT64, fma, formula, from_bits, sqrt, to_bits, where
+from tests.support import assert_same_bits
 from tools.sweep import ceiling, roundings
 
 pytestmark = pytest.mark.skipif(not roundings.IS_WIDE_ENOUGH, reason="needs a long double wider than float64")
@@ -76,8 +77,14 @@ def test_it_runs_a_graph_as_the_kernel_does_and_lies_above_its_errors(name, orde
     formula = case.entry.formula
     (output,) = formula.operation(order).program(FLOAT64, default=True).outputs
     run = roundings.Run(output, x[:, None], [parameter.example for parameter in formula.parameters])
-    assert np.mean(run.result[:, 0] == case.run(x)) > 0.98  # its fma rounds twice, now and then
+    assert_same_bits(run.result[:, 0], case.run(x))
     assert (case.errors(x) <= ceiling.at(case, x, ceiling.FINE) + 0.01).all()
+
+
+def test_it_takes_the_kernels_side_of_a_step_in_the_reduction():
+    case, x = Case(ACTIVATIONS["elu"]), np.linspace(-0.3468, -0.3464, 400)  # around −ln(2)/2
+    (output,) = case.entry.formula.plain.program(FLOAT64, default=True).outputs
+    assert_same_bits(roundings.Run(output, x[:, None], [1.0]).result[:, 0], case.run(x))
 
 
 def test_it_heeds_a_parameter():

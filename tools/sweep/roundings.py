@@ -8,7 +8,9 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numba
 import numpy as np
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from actfuse_kernels.graph import Value
@@ -17,6 +19,17 @@ from actfuse_kernels.graph.value import walk
 Table = NDArray[Any]
 Wide = np.longdouble
 IS_WIDE_ENOUGH = bool(np.finfo(Wide).nmant >= 63)
+
+
+@intrinsic
+def _fma_instruction(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return a(a, b, c), lambda _, builder, __, values: builder.fma(*values)
+
+
+@numba.vectorize
+def _rounded_fma(a: Any, b: Any, c: Any) -> Any:
+    """By way of a long double it would round twice, and pick another reduction than the kernel beside a step."""
+    return _fma_instruction(a, b, c)
 
 
 def _fma(a: Table, b: Table, c: Table) -> Table:
@@ -78,7 +91,7 @@ class Run:
                 value = bits != 0 if node.kind == "bool" else bits.view(f"{node.kind}64")
             elif node.kind == "float" and node.op in _ROUNDED:
                 unrounded = _ROUNDED[node.op](*(arg.astype(Wide) for arg in args))
-                value = unrounded.astype(np.float64) if node.op == "fma" else _ROUNDED[node.op](*args)
+                value = _rounded_fma(*args) if node.op == "fma" else _ROUNDED[node.op](*args)
                 self._errors[node] = value - unrounded
             else:
                 value = _EXACT[node.op](*args, *[node.data] * (node.op in ("shl", "shr")))
