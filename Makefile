@@ -5,8 +5,8 @@ RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -q -n 2
 CORE := --ignore tests/torch --ignore tests/integrations --ignore tests/cuda
 
-.PHONY: demo test test-install test-torch test-integrations test-cuda test-arm test-windows gpu-check
-.PHONY: lint soak bench tune sweep docs coefficients
+.PHONY: demo test test-install test-torch test-integrations test-cuda test-cpus test-arm test-windows
+.PHONY: gpu-check lint soak bench tune sweep docs coefficients
 .PRECIOUS: $(VENV)/with-%
 
 demo: $(VENV)/with-bfloat16
@@ -14,6 +14,11 @@ demo: $(VENV)/with-bfloat16
 
 test: $(VENV)/with-test
 	$(PYTEST) $(CORE)
+
+# The choices made for other x86 processors, run with this one's instructions.
+CPUS ?= haswell skylake-avx512 emeraldrapids znver3 znver4 znver5
+test-cpus: $(VENV)/with-test
+	for cpu in $(CPUS); do echo $$cpu; TEST_CPU=$$cpu $(PYTEST) $(CORE) $(ARGS) || exit; done
 
 test-arm test-windows: test-%: $(VENV)/emulated/%/bin/run
 	$< -m pytest -q $(CORE) $(ARGS)

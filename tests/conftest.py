@@ -1,8 +1,14 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import actfuse as af
 from tests.backends import BACKENDS
+from tests.cpu.processors import imitate
+
+if processor := os.environ.get("TEST_CPU"):
+    imitate(processor)
 
 # No deadline, since an example may have to compile a kernel.
 settings.register_profile(

@@ -1,4 +1,4 @@
-"""Processors to compile for, other than the host, and kernels for them."""
+"""Kernels for a processor other than the host, and memory that shows a read out of bounds."""
 
 import ctypes
 import mmap
@@ -13,12 +13,8 @@ from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import MachineCode, Target, host
 from actfuse_kernels.graph import FLOAT32, FLOAT64
 from actfuse_kernels.plan import Element
+from tests.cpu.processors import AVX2
 from tests.support import normal
-
-GENERIC = Target(host().triple, "generic", "")
-AVX2 = Target(host().triple, "haswell", "+avx2,+fma,+f16c")
-SKYLAKE = Target(host().triple, "skylake-avx512", "+avx2,+fma,+avx512f,+prfchw")
-ARM = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
 host_and_avx2 = pytest.mark.parametrize("target", [host(), pytest.param(AVX2, marks=on_x86)], ids=["host", "avx2"])

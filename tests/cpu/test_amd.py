@@ -1,7 +1,5 @@
 """The ways round AMD's slow instructions change no bit. They are forced on here, so that any processor tests them."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -11,11 +9,10 @@ from actfuse_kernels.cpu import subnormals
 from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.formulas import gated
 from actfuse_kernels.graph import FLOAT32, Operation, fma
-from tests.cpu.support import AVX2, between_unreadable_pages, compiled, host_and_avx2, span_for
+from tests.cpu.processors import ZEN3, ZEN4, ZEN5
+from tests.cpu.support import between_unreadable_pages, compiled, host_and_avx2, span_for
 from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, mixed_values, normal
 
-ZEN3 = Target(AVX2.triple, "znver3", f"{AVX2.features},+sse4a")
-ZEN5 = Target(AVX2.triple, "znver5", f"{ZEN3.features},+avx512f")
 SILU = ACTIVATIONS["silu"].formula.plain
 QUOTIENT = Operation("quotient", ("x", "y"), (), lambda x, y: [fma(x / y, 1, -0.0)])
 STRETCH = subnormals.SAMPLE_EVERY
@@ -76,8 +73,7 @@ def test_only_a_dividend_that_shrinks_with_the_input_is_lifted(name, lifts):
 
 
 def test_zen5_takes_two_registers_of_subnormals_at_a_time():
-    zen4 = dataclasses.replace(ZEN5, cpu="znver4")
-    narrow, wide = (str(span_for(SILU, "float32", target).module.globals["edge"]) for target in (zen4, ZEN5))
+    narrow, wide = (str(span_for(SILU, "float32", target).module.globals["edge"]) for target in (ZEN4, ZEN5))
     assert "llvm.fma.v16f32" in narrow and "llvm.fma.v32f32" in wide
 
 

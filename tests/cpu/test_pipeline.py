@@ -1,7 +1,6 @@
 """The software pipeline changes no bit."""
 
 import ctypes
-import dataclasses
 
 import numpy as np
 import pytest
@@ -14,15 +13,13 @@ from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
 from actfuse_kernels.graph import Operation, rarely
 from actfuse_kernels.plan import SCALAR
+from tests.cpu.processors import ARM, AVX2, EMERALD_RAPIDS, GENERIC, SKYLAKE, ZEN3, ZEN4, ZEN5
 from tests.cpu.spans import Span, both_spans, sprinkled
-from tests.cpu.support import ARM, AVX2, GENERIC, SKYLAKE, between_unreadable_pages, host_and_avx2, on_x86, span_for
+from tests.cpu.support import between_unreadable_pages, host_and_avx2, on_x86, span_for
 from tests.support import DTYPES, assert_same_bits, normal
 from tools.tune import Kernel
 
 SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "softplus"))
-ZEN3 = dataclasses.replace(AVX2, cpu="znver3")
-ZEN4 = Target(AVX2.triple, "znver4", "+avx2,+fma,+avx512f")
-ZEN5 = dataclasses.replace(ZEN4, cpu="znver5")
 
 queued_or_not = pytest.mark.parametrize("cuts", [None, Cuts((2, 5, 5, 11, 14), queued=3)], ids=["usual", "queued"])
 
@@ -193,6 +190,6 @@ def test_zen3_spills_for_a_fifth_phase_but_not_for_a_sixth():
 def test_only_processors_that_gain_get_it():
     assert pipeline.suits(AVX2) and pipeline.suits(ZEN4) and pipeline.suits(SKYLAKE)
     assert pipeline.suits(ZEN5)
-    assert pipeline.suits(dataclasses.replace(SKYLAKE, cpu="emeraldrapids"), output_count=2)
+    assert pipeline.suits(EMERALD_RAPIDS, output_count=2)
     assert not pipeline.suits(SKYLAKE, output_count=2)
     assert not pipeline.suits(ARM) and not pipeline.suits(GENERIC)

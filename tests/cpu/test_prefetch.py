@@ -8,7 +8,8 @@ from actfuse_kernels.cpu.launch import PREFETCH_TILES_FROM_BYTES
 from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
-from tests.cpu.support import SKYLAKE, on_x86, span_for
+from tests.cpu.processors import SKYLAKE
+from tests.cpu.support import on_x86, span_for
 from tests.support import assert_same_bits, normal
 
 WIDTH = 1001

@@ -12,6 +12,7 @@ from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.graph import FLOAT32
 from actfuse_kernels.plan import Element, Layout, plan_loop
+from tests.cpu.processors import ZEN3, ZEN5
 from tests.cpu.support import between_unreadable_pages
 from tests.support import DTYPES, assert_same_bits, mixed_values, normal
 
@@ -50,9 +51,9 @@ def test_only_short_rows_of_whole_steps_are_joined(joins, swiglu, width, joined)
     assert joins == [joined]
 
 
-@pytest.mark.parametrize(("features", "joined"), [("+avx2,+fma", False), ("+avx2,+fma,+avx512f", True)])
-def test_with_avx2_rows_with_a_bias_are_grouped_and_rows_with_gaps_are_joined(monkeypatch, features, joined):
-    monkeypatch.setattr(launch, "host", lambda: Target("x86_64-unknown-linux-gnu", "znver5", features))
+@pytest.mark.parametrize(("target", "joined"), [(ZEN3, False), (ZEN5, True)], ids=["avx2", "avx512"])
+def test_with_avx2_rows_with_a_bias_are_grouped_and_rows_with_gaps_are_joined(monkeypatch, target, joined):
+    monkeypatch.setattr(launch, "host", lambda: target)
     x, program = normal((50, 256)), SimpleNamespace(format=FLOAT32)
     for inputs, expected in [((x, x[0]), joined), ((x[:, :128], x[0, :128]), True)]:
         plan = plan_of(*inputs)

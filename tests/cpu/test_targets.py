@@ -13,7 +13,8 @@ from actfuse._catalogue import ACTIVATIONS, THE_NINE
 from actfuse_kernels.cpu import float_mode
 from actfuse_kernels.cpu.lanes import I8, I32, I64, call_intrinsic
 from actfuse_kernels.cpu.target import MachineCode, host
-from tests.cpu.support import ARM, AVX2, GENERIC, compiled, on_x86, span_for
+from tests.cpu.processors import ARM, AVX2, GENERIC
+from tests.cpu.support import compiled, on_x86, span_for
 from tests.support import DTYPES, WIDE_DTYPES, assert_same_bits, every_value, mixed_values, nans, run_python
 
 binding.initialize_all_targets()

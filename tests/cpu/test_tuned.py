@@ -12,8 +12,8 @@ from llvmlite import binding
 from actfuse_kernels.cpu import pipeline, tuned
 from actfuse_kernels.cpu.phases import Cuts
 from actfuse_kernels.cpu.target import host
+from tests.cpu.processors import AVX2
 from tests.cpu.spans import both_spans, sprinkled
-from tests.cpu.support import AVX2
 from tests.support import DTYPES, assert_same_bits
 from tools import tune
 
