@@ -126,4 +126,29 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "92a695849682c131": Cuts(ends=(13, 19, 35), queued=1),  # geglu_tanh.backward, float64
         "32a88da24cc25090": Cuts(ends=(6, 14, 18, 28), queued=2),  # swiglu.backward, float64
     },
+    ("znver4", 512): {
+        "fa943888de562f2a": Cuts(ends=(0, 4, 8, 13, 13, 19), queued=0),  # mish, float32
+        "f10ba0fbb10af884": Cuts(ends=(0, 2, 5, 11, 14), queued=None),  # sigmoid, float32
+        "3bede59bdc33632f": Cuts(ends=(4, 6, 11, 14, 18), queued=None),  # tanh, float32
+        "d6d8f4776cc73b2c": Cuts(ends=(3, 13, 20), queued=None),  # gelu, float32
+        "3f7980c97b133a8d": Cuts(ends=(0, 3, 7, 13, 23), queued=None),  # gelu_tanh, float32
+        "ab80bdcff4bee2c9": Cuts(ends=(1, 3, 8), queued=None),  # elu, float32
+        "6d57fd1eb88f5183": Cuts(ends=(5, 5, 6, 16), queued=None),  # glu, float32
+        "46ad4b0f08a87576": Cuts(ends=(6, 13, 22, 23), queued=None),  # geglu_tanh, float32
+        "88af0abfc970b74b": Cuts(ends=(0, 6, 13, 14, 15, 16), queued=0),  # swiglu, float32
+        "2b71835bf9d051fd": Cuts(ends=(1, 16), queued=None),  # bias+gelu, float32
+        "7fda8348ea3c684e": Cuts(ends=(4, 9, 14), queued=None),  # bias+gelu_tanh, float32
+        "4791edcea6c9e754": Cuts(ends=(0, 2, 3, 6, 6), queued=None),  # bias+silu, float32
+        "801a23044af73fe5": Cuts(ends=(7, 11, 15, 16), queued=None),  # softplus.backward, float32
+        "6b75b8c7ff11fca8": Cuts(ends=(1, 7, 11, 15), queued=None),  # log_sigmoid.backward, float32
+        "a0bd1bf9742bc3bc": Cuts(ends=(12, 19, 31), queued=None),  # mish.backward, float32
+        "be7f86cc638a0600": Cuts(ends=(0, 5, 12, 13, 14), queued=None),  # sigmoid.backward, float32
+        "78e28d0aa115e467": Cuts(ends=(0, 5, 13, 14, 14), queued=None),  # tanh.backward, float32
+        "5737dd2ad884eedf": Cuts(ends=(3, 13, 26), queued=None),  # gelu.backward, float32
+        "cabea121ef33b0cb": Cuts(ends=(3, 16, 22, 32), queued=None),  # gelu_tanh.backward, float32
+        "4fa8047edd00442f": Cuts(ends=(3, 11, 12), queued=None),  # elu.backward, float32
+        "6b252fb970a9d0c0": Cuts(ends=(3, 13, 29), queued=None),  # geglu.backward, float32
+        "f6958241dbefc7a6": Cuts(ends=(8, 25, 35), queued=None),  # bias+gelu.backward, float32
+        "4f28555c4fa4150b": Cuts(ends=(4, 16, 30), queued=None),  # bias+gelu_tanh.backward, float32
+    },
 }
