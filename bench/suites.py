@@ -190,13 +190,11 @@ SUITES = {
         baseline="on one thread",
         runs_on=lambda threads: threads > 1,
     ),
-    "large": _LARGE,
-    "large-zen4": replace(  # the note is about the published figures, so it goes when they are retimed
-        _on_zen4(_LARGE),
-        note="For these figures and those of `large`, the allocator placed `out`; a new run keeps it apart from the "
-        "input. In every second row here it lay exactly 256 MiB away, where a copy takes 1.4 times as long on Zen 4, "
-        "which flatters actfuse.",
+    "large": replace(  # the addition is about the published figures, so it goes when they are retimed
+        _LARGE,
+        note=f"{_LARGE.note} For these figures the allocator placed `out`; a new run keeps it apart from the input.",
     ),
+    "large-zen4": _on_zen4(_LARGE),
     "layouts": Suite(
         "Layouts, float32",
         ("sigmoid", "silu", "gelu"),
