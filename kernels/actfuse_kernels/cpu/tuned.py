@@ -127,12 +127,59 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "32a88da24cc25090": Cuts(ends=(6, 14, 18, 28), queued=2),  # swiglu.backward, float64
     },
     ("znver4", 512): {
+        "9f1bd04f53baf3d1-float16": Cuts(ends=(6, 12, 14, 22), queued=None),  # softplus, float16
+        "74bc5fe96d0d713b-float16": Cuts(ends=(6, 12, 14, 22), queued=None),  # log_sigmoid, float16
+        "25444001fcf2ca7a-float16": Cuts(ends=(5, 6, 13, 19), queued=None),  # mish, float16
+        "055d2bce8f222195-float16": Cuts(ends=(4, 6, 13, 15), queued=None),  # sigmoid, float16
+        "30446a1944d90cb0-float16": Cuts(ends=(3, 5, 15), queued=None),  # silu, float16
+        "b6ec3bec37432bf2-float16": Cuts(ends=(3, 7, 12, 19), queued=None),  # tanh, float16
+        "cddfd9432a2c0e29-float16": Cuts(ends=(14, 20), queued=None),  # gelu, float16
+        "6889af3b8740744d-float16": Cuts(ends=(0, 10, 14, 20), queued=0),  # gelu_tanh, float16
+        "f60bb0f201a634b6-float16": Cuts(ends=(1, 1, 6, 6, 16), queued=None),  # elu, float16
+        "36db24b8f5314e17-float16": Cuts(ends=(12, 24), queued=None),  # geglu, float16
+        "016a5c2528ff7b29-float16": Cuts(ends=(14, 21, 27), queued=None),  # geglu_tanh, float16
+        "587d349af0e723f8-float16": Cuts(ends=(0, 2, 6, 12, 16), queued=0),  # swiglu, float16
+        "2605b7ae6eddff31-float16": Cuts(ends=(4, 7, 13, 16), queued=None),  # softplus.backward, float16
+        "8835655fb4592326-float16": Cuts(ends=(2, 8, 14, 18), queued=None),  # log_sigmoid.backward, float16
+        "50c167d36bdd025e-float16": Cuts(ends=(8, 22, 33), queued=None),  # mish.backward, float16
+        "3a342654142f3498-float16": Cuts(ends=(3, 6, 12, 14, 17, 19), queued=None),  # sigmoid.backward, float16
+        "2846006b3d9a668d-float16": Cuts(ends=(6, 19, 33), queued=None),  # gelu.backward, float16
+        "f5d064df4059a6c6-float16": Cuts(ends=(8, 17, 31), queued=None),  # gelu_tanh.backward, float16
+        "f3fea79e922abc83-float16": Cuts(ends=(0, 4, 12, 15), queued=None),  # elu.backward, float16
+        "38448908f346a7ed-float16": Cuts(ends=(6, 13, 22), queued=None),  # swiglu.backward, float16
+        "9f1bd04f53baf3d1-bfloat16": Cuts(ends=(6, 14, 16, 22, 24), queued=None),  # softplus, bfloat16
+        "74bc5fe96d0d713b-bfloat16": Cuts(ends=(5, 14, 16, 22, 24), queued=None),  # log_sigmoid, bfloat16
+        "25444001fcf2ca7a-bfloat16": Cuts(ends=(0, 6, 11, 19, 20), queued=None),  # mish, bfloat16
+        "055d2bce8f222195-bfloat16": Cuts(ends=(0, 2, 6, 12, 16, 16), queued=None),  # sigmoid, bfloat16
+        "30446a1944d90cb0-bfloat16": Cuts(ends=(5, 15, 16, 16), queued=None),  # silu, bfloat16
+        "b6ec3bec37432bf2-bfloat16": Cuts(ends=(0, 7, 8, 16, 19), queued=None),  # tanh, bfloat16
+        "cddfd9432a2c0e29-bfloat16": Cuts(ends=(4, 20, 32), queued=2),  # gelu, bfloat16
+        "6889af3b8740744d-bfloat16": Cuts(ends=(0, 1, 7, 14, 23, 26), queued=None),  # gelu_tanh, bfloat16
+        "f60bb0f201a634b6-bfloat16": Cuts(ends=(0, 2, 3, 13, 16), queued=None),  # elu, bfloat16
+        "36db24b8f5314e17-bfloat16": Cuts(ends=(3, 16, 31), queued=None),  # geglu, bfloat16
+        "016a5c2528ff7b29-bfloat16": Cuts(ends=(4, 14, 19, 26), queued=0),  # geglu_tanh, bfloat16
+        "587d349af0e723f8-bfloat16": Cuts(ends=(0, 6, 15, 16, 18), queued=None),  # swiglu, bfloat16
+        "2605b7ae6eddff31-bfloat16": Cuts(ends=(0, 1, 6, 15, 16, 18), queued=None),  # softplus.backward, bfloat16
+        "8835655fb4592326-bfloat16": Cuts(ends=(0, 1, 6, 13, 16, 18), queued=0),  # log_sigmoid.backward, bfloat16
+        "50c167d36bdd025e-bfloat16": Cuts(ends=(9, 22, 33), queued=None),  # mish.backward, bfloat16
+        "3a342654142f3498-bfloat16": Cuts(ends=(1, 6, 12, 14, 17, 19), queued=None),  # sigmoid.backward, bfloat16
+        "2846006b3d9a668d-bfloat16": Cuts(ends=(12, 24, 33), queued=None),  # gelu.backward, bfloat16
+        "f5d064df4059a6c6-bfloat16": Cuts(ends=(4, 17, 29), queued=None),  # gelu_tanh.backward, bfloat16
+        "f3fea79e922abc83-bfloat16": Cuts(ends=(0, 1, 5, 13, 16), queued=None),  # elu.backward, bfloat16
+        "38448908f346a7ed-bfloat16": Cuts(ends=(6, 31, 31), queued=None),  # swiglu.backward, bfloat16
         "fa943888de562f2a": Cuts(ends=(0, 4, 8, 13, 13, 19), queued=0),  # mish, float32
         "f10ba0fbb10af884": Cuts(ends=(0, 2, 5, 11, 14), queued=None),  # sigmoid, float32
         "3bede59bdc33632f": Cuts(ends=(4, 6, 11, 14, 18), queued=None),  # tanh, float32
+        "8a4756a1d48495c6": Cuts(ends=(1, 10, 19), queued=None),  # softcap, float32
+        "954dbc44c3274677": Cuts(ends=(3, 5, 16), queued=None),  # tanh_shrink, float32
         "d6d8f4776cc73b2c": Cuts(ends=(3, 13, 20), queued=None),  # gelu, float32
-        "3f7980c97b133a8d": Cuts(ends=(0, 3, 7, 13, 23), queued=None),  # gelu_tanh, float32
+        "3f7980c97b133a8d": Cuts(ends=(0, 3, 7, 13, 23), queued=0),  # gelu_tanh, float32
         "ab80bdcff4bee2c9": Cuts(ends=(1, 3, 8), queued=None),  # elu, float32
+        "7d9110b63f9c505f": Cuts(ends=(0, 2, 4, 13), queued=0),  # celu, float32
+        "55c513d793c31068": Cuts(ends=(5, 16), queued=None),  # selu, float32
+        "381c8e83392e8f49": Cuts(ends=(2, 11, 12, 19, 24), queued=None),  # logit, float32
+        "f80711dd231557b3": Cuts(ends=(10, 27, 32, 47), queued=None),  # softplus_inverse, float32
+        "73fcb6fa43d1c635": Cuts(ends=(1, 10, 20, 27), queued=None),  # log1mexp, float32
         "6d57fd1eb88f5183": Cuts(ends=(5, 5, 6, 16), queued=None),  # glu, float32
         "46ad4b0f08a87576": Cuts(ends=(6, 13, 22, 23), queued=None),  # geglu_tanh, float32
         "88af0abfc970b74b": Cuts(ends=(0, 6, 13, 14, 15, 16), queued=0),  # swiglu, float32
@@ -142,13 +189,36 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "801a23044af73fe5": Cuts(ends=(7, 11, 15, 16), queued=None),  # softplus.backward, float32
         "6b75b8c7ff11fca8": Cuts(ends=(1, 7, 11, 15), queued=None),  # log_sigmoid.backward, float32
         "a0bd1bf9742bc3bc": Cuts(ends=(12, 19, 31), queued=None),  # mish.backward, float32
+        "3bb3bebab0784e93": Cuts(ends=(2, 3, 4, 12), queued=None),  # squareplus.backward, float32
         "be7f86cc638a0600": Cuts(ends=(0, 5, 12, 13, 14), queued=None),  # sigmoid.backward, float32
         "78e28d0aa115e467": Cuts(ends=(0, 5, 13, 14, 14), queued=None),  # tanh.backward, float32
+        "b2108dc0e7f4da19": Cuts(ends=(1, 3, 9, 13, 19), queued=None),  # softcap.backward, float32
+        "0f548aacdb9e96c7": Cuts(ends=(4, 7, 12, 20), queued=None),  # tanh_shrink.backward, float32
         "5737dd2ad884eedf": Cuts(ends=(3, 13, 26), queued=None),  # gelu.backward, float32
         "cabea121ef33b0cb": Cuts(ends=(3, 16, 22, 32), queued=None),  # gelu_tanh.backward, float32
-        "4fa8047edd00442f": Cuts(ends=(3, 11, 12), queued=None),  # elu.backward, float32
+        "4fa8047edd00442f": Cuts(ends=(11, 13, 14), queued=None),  # elu.backward, float32
+        "ed715576ce232c45": Cuts(ends=(5, 11, 13, 14), queued=None),  # selu.backward, float32
+        "9029856fb2da02d5": Cuts(ends=(4, 10, 10, 18), queued=None),  # log1mexp.backward, float32
         "6b252fb970a9d0c0": Cuts(ends=(3, 13, 29), queued=None),  # geglu.backward, float32
         "f6958241dbefc7a6": Cuts(ends=(8, 25, 35), queued=None),  # bias+gelu.backward, float32
         "4f28555c4fa4150b": Cuts(ends=(4, 16, 30), queued=None),  # bias+gelu_tanh.backward, float32
+        "1118f256b69c85a3": Cuts(ends=(5, 9, 12), queued=None),  # mish, float64
+        "d0ebea7dcdfeb936": Cuts(ends=(5, 6, 17), queued=None),  # sigmoid, float64
+        "4335375aa6a364bd": Cuts(ends=(0, 4, 18, 18), queued=0),  # silu, float64
+        "679493e1ddcc604a": Cuts(ends=(4, 6, 12, 16), queued=None),  # tanh, float64
+        "4ea4ac6f454bd9c1": Cuts(ends=(24, 38), queued=None),  # gelu, float64
+        "61cb5d9645d5636a": Cuts(ends=(3, 9, 19, 21), queued=None),  # gelu_tanh, float64
+        "e0f223679c4cc484": Cuts(ends=(3, 5, 13), queued=None),  # elu, float64
+        "6d10e38640d90496": Cuts(ends=(18, 35), queued=None),  # geglu, float64
+        "a808382b711ee240": Cuts(ends=(8, 13, 20, 29), queued=None),  # geglu_tanh, float64
+        "510c45be4623d52d": Cuts(ends=(5, 6, 20), queued=None),  # swiglu, float64
+        "418bdb36c1c8efcf": Cuts(ends=(0, 6, 14, 17), queued=0),  # softplus.backward, float64
+        "a64c4fe16af05bd9": Cuts(ends=(1, 5, 14, 19), queued=None),  # log_sigmoid.backward, float64
+        "d3e6f72e0df166ed": Cuts(ends=(13, 26), queued=None),  # mish.backward, float64
+        "e3e6efe9979c781a": Cuts(ends=(8, 17), queued=None),  # silu.backward, float64
+        "ff6d054e5f52a56c": Cuts(ends=(6, 11, 20, 23), queued=None),  # tanh.backward, float64
+        "59619ad07b5f42d2": Cuts(ends=(21, 42), queued=None),  # gelu.backward, float64
+        "1b99df3c60a096c8": Cuts(ends=(12, 19, 35), queued=None),  # gelu_tanh.backward, float64
+        "f2c952d5706212c4": Cuts(ends=(4, 6), queued=None),  # elu.backward, float64
     },
 }
