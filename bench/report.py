@@ -29,6 +29,7 @@ machine, run `make bench`, or `python -m bench SUITE` for one section. The JSON'
   time over that of copying the input: the faster of NumPy's copy and PyTorch's threaded one.
 - In brackets is the largest error, in ULP, on up to 65,536 of the inputs. It is a sample, and no bound.
 - `~` marks a time whose middle half of rounds spread over more than a fifth of it.
+- These are virtual machines on shared hosts. On Zen 4, the mean speed-up moves by a tenth or more between runs.
 - A suite is retimed only when its processor is at hand, so its figures can come from older kernels.\
 """
 
