@@ -68,6 +68,13 @@ def test_the_slope_of_softplus_is_sigmoid_bit_for_bit(dtype):
     assert_same_bits(Case(ACTIVATIONS["softplus"], 1).run(x), Case(ACTIVATIONS["sigmoid"]).run(x))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_softplus_of_zero_is_ln_2_correctly_rounded(dtype):
+    zeros, ln_2 = np.array([0.0, -0.0], dtype), dtype("0.693147180559945309417232")
+    assert Case(ACTIVATIONS["softplus"]).run(zeros).tolist() == [ln_2, ln_2]
+    assert Case(ACTIVATIONS["log_sigmoid"]).run(zeros).tolist() == [-ln_2, -ln_2]
+
+
 def test_float64_mish_keeps_a_margin_where_all_its_roundings_peak():
     x = -11 * math.log(2) + np.random.default_rng(0).uniform(2.0**-12, 2.0**-11, 20_000)
     assert Case(ACTIVATIONS["mish"]).errors(x).max() <= 3.25

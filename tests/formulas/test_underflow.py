@@ -68,3 +68,10 @@ def test_gelu_clamps_well_beyond_the_subnormals(name, single, double, format):
     subnormal_result = single if format is FLOAT32 else double
     inputs = [subnormal_result, -50, 50, -1e4, 1e4]
     assert slow_inputs(ACTIVATIONS[name].formula, format, inputs) == [subnormal_result]
+
+
+@pytest.mark.parametrize("name", ["softplus", "log_sigmoid"])
+def test_float64_softplus_stays_clear_of_the_subnormals_where_a_cube_would_not(name):
+    """Around ±240, e^(−3|x|) is subnormal."""
+    sizes = np.linspace(230, 255, 400)
+    assert slow_inputs(ACTIVATIONS[name].formula, FLOAT64, [*sizes, *-sizes]) == []

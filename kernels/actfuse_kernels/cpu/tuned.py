@@ -101,8 +101,6 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "f6958241dbefc7a6": Cuts(ends=(6, 20, 32, 35), queued=None),  # bias+gelu.backward, float32
         "4f28555c4fa4150b": Cuts(ends=(7, 14, 23, 29), queued=None),  # bias+gelu_tanh.backward, float32
         "60fde3e92c184036": Cuts(ends=(6, 13, 16, 24), queued=3),  # bias+silu.backward, float32
-        "444a4b144f5ef58f": Cuts(ends=(5, 12, 18, 21, 26), queued=4),  # softplus, float64
-        "8333533889d86d7f": Cuts(ends=(10, 17, 21, 27, 27), queued=0),  # log_sigmoid, float64
         "1118f256b69c85a3": Cuts(ends=(3, 5, 11, 17, 25), queued=3),  # mish, float64
         "d0ebea7dcdfeb936": Cuts(ends=(2, 5, 8, 14), queued=3),  # sigmoid, float64
         "4335375aa6a364bd": Cuts(ends=(1, 5, 6, 10, 17, 20), queued=5),  # silu, float64
@@ -202,6 +200,8 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "6b252fb970a9d0c0": Cuts(ends=(3, 13, 29), queued=None),  # geglu.backward, float32
         "f6958241dbefc7a6": Cuts(ends=(8, 25, 35), queued=None),  # bias+gelu.backward, float32
         "4f28555c4fa4150b": Cuts(ends=(4, 16, 30), queued=None),  # bias+gelu_tanh.backward, float32
+        "f3876b1ac1d63279": Cuts(ends=(8, 15, 19), queued=None),  # softplus, float64
+        "fbb4e4a1c149eee8": Cuts(ends=(8, 15, 18), queued=None),  # log_sigmoid, float64
         "1118f256b69c85a3": Cuts(ends=(5, 9, 12), queued=None),  # mish, float64
         "d0ebea7dcdfeb936": Cuts(ends=(5, 6, 17), queued=None),  # sigmoid, float64
         "4335375aa6a364bd": Cuts(ends=(0, 4, 18, 18), queued=0),  # silu, float64

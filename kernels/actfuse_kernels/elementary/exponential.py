@@ -164,11 +164,16 @@ def vanishing(z: Exponent, body: Callable[[Exp, Exp], Value]) -> Value:
     `body(lead, e)` gets e^z twice: `lead` for the factor that the result is proportional to, and `e` for
     all else. Far out, `e` is zero, and `lead` is scaled up, so that the result rounds once when scaled back.
     """
+    e = reduce(z).exp
+    return rarely(z.below(-normal_reach(e.power.format)), far_out(z, body), body(e, e))
+
+
+def far_out(z: Exponent, body: Callable[[Exp, Exp], Value]) -> Value:
+    """`vanishing`, for z below −`normal_reach` alone."""
     reduction = reduce(z)
     first, second = reduction.halves()
     zero = first.like(0)
-    far = where(z.below(-deepest(zero.format)), 0, body(Exp(first, reduction.excess), Exp(zero, zero)) * second)
-    return rarely(z.below(-normal_reach(zero.format)), far, body(reduction.exp, reduction.exp))
+    return where(z.below(-deepest(zero.format)), 0, body(Exp(first, reduction.excess), Exp(zero, zero)) * second)
 
 
 def exp(x: Value) -> Value:

@@ -7,20 +7,32 @@ from ..graph import Value, fma, from_bits, rarely, to_bits, where
 from . import coefficients
 from .basic import horner, small_square
 from .constants import LN2, SQRT_HALF
-from .exponential import exp, normal_reach, power_of_two, reduce, shift
-from .twofold import Twofold, split
+from .exponential import exp, normal_reach, power_of_two, reduce, scaled, shift
+from .quotient import exp_as_quotient
+from .twofold import Twofold, quick_two_sum, split
 
 
-def log1p_small(f: Value, lead: Value, low: Value | None = None) -> Value:
-    """log(1 + f + low) for −1/2 ≤ f ≤ 1, with `lead` in place of its first-order term f.
+def log1p_small(f: Value, lead: Value) -> Value:
+    """log(1 + f) for −1/2 ≤ f ≤ 1, with `lead` in place of its first-order term f.
 
     With s = f/(2 + f) it is 2·atanh(s), and 2s = f − s·f, so only a correction to f is rounded.
     """
     s = f / (f + 2)
     square = small_square(s)
-    bend = fma(square, horner(square, coefficients.ATANH), -f)
-    # low/(1 + f) is near enough low·(1 − 1.6·s).
-    return fma(s, bend, lead) if low is None else lead + fma(s, bend, low * fma(s, -1.6, 1))
+    return fma(s, fma(square, horner(square, coefficients.ATANH), -f), lead)
+
+
+def log1p_of_decay(depth: Twofold) -> tuple[Value, Value]:
+    """s and u such that log(1 + e^−depth) = 2s + s·u, for depth from 0 to `normal_reach`.
+
+    It is 2·atanh(s) for s = 1/(2·e^depth + 1), so the logarithm's division serves the exponential too.
+    """
+    growth = exp_as_quotient(depth, lift=1)
+    share = scaled(growth.base, growth.field, inverse=True)
+    divisor, lost = quick_two_sum(growth.base, growth.r + growth.r + share)
+    s = share / divisor
+    square = fma(s, s, 2.0**-s.format.width)  # so that s·u does not underflow long before s does
+    return s, fma(square, horner(square, coefficients.ATANH), -lost)  # 2/divisor is near enough 1
 
 
 def _exponent(x: Value) -> Value:

@@ -2,8 +2,8 @@
 
 from ..elementary import logistic
 from ..elementary.basic import at_least, at_most, reciprocal, small_square
-from ..elementary.exponential import Exp, negligible, normal_reach, vanishing
-from ..elementary.logarithm import log1p_small
+from ..elementary.exponential import Exp, far_out, negligible, normal_reach, vanishing
+from ..elementary.logarithm import log1p_of_decay, log1p_small
 from ..elementary.logistic import bell
 from ..elementary.quotient import Tail, divide_with_tail, exp_as_quotient
 from ..elementary.twofold import Twofold, quick_two_sum, two_product
@@ -11,20 +11,28 @@ from ..graph import FLOAT64, Operand, Parameter, Value, fma, formula, rarely, sq
 from .logistic import BETA, sigmoid, sigmoid_slope
 
 
-def _bump(x: Value, beta: Value) -> Value:
-    """log(1 + e^−|βx|)/β: how far softplus lies above max(x, 0)."""
+def _smoothed(ramp: Value, x: Value, beta: Value, *, downward: bool = False) -> Value:
+    """ramp + log(1 + e^−|βx|)/β, or ramp minus that.
 
-    def body(lead: Exp, e: Exp) -> Value:
-        # float32 is shown to keep its bound on every input. float64 cannot be, so it buys a margin.
-        return log1p_small(e.value, lead.value, e.rounding_error if x.format is FLOAT64 else None) / beta
+    A quotient for the exponential shortens float64 by a fifth. float32 would only trade multiplications for additions.
+    """
+    z = -abs(two_product(x, beta))
 
-    return vanishing(-abs(two_product(x, beta)), body)
+    def joined(bump: Value) -> Value:
+        return ramp - bump if downward else bump + ramp
+
+    if x.format is not FLOAT64:
+        return joined(vanishing(z, lambda lead, e: log1p_small(e.value, lead.value) / beta))
+    s, u = log1p_of_decay(-z)
+    half = s / beta
+    near = fma(-half, u, ramp) - (half + half) if downward else fma(half, u, ramp) + (half + half)
+    return rarely(z.below(-normal_reach(x.format)), joined(far_out(z, lambda lead, _: lead.value / beta)), near)
 
 
 @formula(BETA, max_ulp=2)
 def softplus(x: Value, beta: Value) -> Value:
     """log(1 + e^βx)/β, split so that the exponential cannot overflow."""
-    return _bump(x, beta) + at_least(x, 0)
+    return _smoothed(at_least(x, 0), x, beta)
 
 
 @softplus.derivative(max_ulp=2.25)
@@ -39,7 +47,7 @@ def softplus_curvature(x: Value, beta: Value) -> Value:
 
 @formula(max_ulp=2)
 def log_sigmoid(x: Value) -> Value:
-    return at_most(x, 0) - _bump(x, x.like(1))
+    return _smoothed(at_most(x, 0), x, x.like(1), downward=True)
 
 
 @log_sigmoid.derivative(max_ulp=2.25)
