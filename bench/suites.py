@@ -164,7 +164,10 @@ _SOFTMAX = Suite(
 
 SUITES = {
     "nine": _NINE,
-    "nine-zen4": _on_zen4(_NINE),
+    "nine-zen4": replace(  # the note is about the published figures, so it changes when they are retimed
+        _on_zen4(_NINE),
+        note="The published figures are the median of five runs, ranked by their lowest mean: 2.76 to 2.94.",
+    ),
     "nine-no-avx512": replace(
         _without_avx512(_NINE),
         note="No library is restricted here, unlike in `avx2`, so this suite runs only on such a processor.",
