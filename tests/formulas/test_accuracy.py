@@ -68,9 +68,9 @@ def test_the_slope_of_softplus_is_sigmoid_bit_for_bit(dtype):
     assert_same_bits(Case(ACTIVATIONS["softplus"], 1).run(x), Case(ACTIVATIONS["sigmoid"]).run(x))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", WIDE_DTYPES)
 def test_softplus_of_zero_is_ln_2_correctly_rounded(dtype):
-    zeros, ln_2 = np.array([0.0, -0.0], dtype), dtype("0.693147180559945309417232")
+    zeros, ln_2 = np.array([0.0, -0.0], dtype), np.array("0.693147180559945309417232", dtype).item()
     assert Case(ACTIVATIONS["softplus"]).run(zeros).tolist() == [ln_2, ln_2]
     assert Case(ACTIVATIONS["log_sigmoid"]).run(zeros).tolist() == [-ln_2, -ln_2]
 
