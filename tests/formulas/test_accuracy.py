@@ -80,6 +80,11 @@ def test_float64_mish_keeps_a_margin_where_all_its_roundings_peak():
     assert Case(ACTIVATIONS["mish"]).errors(x).max() <= 3.25
 
 
+def test_float32_mish_keeps_a_margin_where_all_its_roundings_peak():
+    x = np.arange(*np.float32([-3.35, -3.5]).view(np.uint32), dtype=np.uint32).view(np.float32)
+    assert Case(ACTIVATIONS["mish"]).errors(x).max() <= 3
+
+
 @pytest.mark.parametrize(
     ("name", "order", "x"), [("gelu_tanh", 2, 2.6540910152538566), ("softplus_inverse", 2, 0.35196346812635926)]
 )

@@ -5,15 +5,15 @@ from .phases import Cuts
 # By processor and register width, then by `pipeline.tuning_key`.
 CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
     ("znver3", 256): {
-        "9f1bd04f53baf3d1-float16": Cuts(ends=(0, 12, 14, 16, 22), queued=None),  # softplus, float16
-        "74bc5fe96d0d713b-float16": Cuts(ends=(3, 7, 12, 14, 17, 23), queued=4),  # log_sigmoid, float16
-        "25444001fcf2ca7a-float16": Cuts(ends=(6, 14, 20), queued=1),  # mish, float16
+        "7ce9f683dfb3a2c2-float16": Cuts(ends=(3, 6, 13, 22), queued=2),  # softplus, float16
+        "a2ede17b30082a55-float16": Cuts(ends=(3, 5, 13, 23), queued=2),  # log_sigmoid, float16
+        "0159f0867463d021-float16": Cuts(ends=(2, 5, 13, 17), queued=2),  # mish, float16
         "055d2bce8f222195-float16": Cuts(ends=(2, 6, 12, 15), queued=3),  # sigmoid, float16
         "30446a1944d90cb0-float16": Cuts(ends=(3, 6, 15, 15, 16), queued=None),  # silu, float16
         "b6ec3bec37432bf2-float16": Cuts(ends=(1, 7, 13, 16), queued=3),  # tanh, float16
         "cddfd9432a2c0e29-float16": Cuts(ends=(3, 13, 21, 32), queued=None),  # gelu, float16
         "6889af3b8740744d-float16": Cuts(ends=(4, 14, 17, 23), queued=3),  # gelu_tanh, float16
-        "f60bb0f201a634b6-float16": Cuts(ends=(0, 2, 3, 5, 12, 16), queued=0),  # elu, float16
+        "5d674f33bae3174e-float16": Cuts(ends=(0, 2, 3, 5, 12, 16), queued=0),  # elu, float16
         "36db24b8f5314e17-float16": Cuts(ends=(3, 8, 21, 32), queued=None),  # geglu, float16
         "016a5c2528ff7b29-float16": Cuts(ends=(0, 1, 4, 14, 15, 23), queued=5),  # geglu_tanh, float16
         "587d349af0e723f8-float16": Cuts(ends=(4, 6, 14, 15, 16), queued=3),  # swiglu, float16
@@ -29,15 +29,15 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "c598a22350d2e0e9-float16": Cuts(ends=(8, 25, 34), queued=None),  # geglu.backward, float16
         "7cce5d49e0fe2192-float16": Cuts(ends=(15, 18, 28), queued=None),  # geglu_tanh.backward, float16
         "38448908f346a7ed-float16": Cuts(ends=(6, 13, 24, 25), queued=None),  # swiglu.backward, float16
-        "9f1bd04f53baf3d1-bfloat16": Cuts(ends=(3, 13, 14, 16, 22, 22), queued=5),  # softplus, bfloat16
-        "74bc5fe96d0d713b-bfloat16": Cuts(ends=(6, 13, 14, 16, 17, 22), queued=5),  # log_sigmoid, bfloat16
-        "25444001fcf2ca7a-bfloat16": Cuts(ends=(1, 3, 9, 10, 18, 20, 20), queued=4),  # mish, bfloat16
+        "7ce9f683dfb3a2c2-bfloat16": Cuts(ends=(1, 3, 13, 13, 19, 22), queued=4),  # softplus, bfloat16
+        "a2ede17b30082a55-bfloat16": Cuts(ends=(3, 13, 13, 15, 21), queued=4),  # log_sigmoid, bfloat16
+        "0159f0867463d021-bfloat16": Cuts(ends=(0, 2, 3, 13, 14, 18), queued=5),  # mish, bfloat16
         "055d2bce8f222195-bfloat16": Cuts(ends=(1, 3, 7, 9, 15, 16), queued=5),  # sigmoid, bfloat16
         "30446a1944d90cb0-bfloat16": Cuts(ends=(3, 6, 12, 15, 16), queued=3),  # silu, bfloat16
         "b6ec3bec37432bf2-bfloat16": Cuts(ends=(1, 7, 7, 15, 19), queued=3),  # tanh, bfloat16
         "cddfd9432a2c0e29-bfloat16": Cuts(ends=(2, 11, 21, 32), queued=3),  # gelu, bfloat16
         "6889af3b8740744d-bfloat16": Cuts(ends=(0, 3, 7, 14, 18, 23, 26), queued=6),  # gelu_tanh, bfloat16
-        "f60bb0f201a634b6-bfloat16": Cuts(ends=(1, 3, 4, 6, 15), queued=4),  # elu, bfloat16
+        "5d674f33bae3174e-bfloat16": Cuts(ends=(1, 3, 4, 6, 15), queued=4),  # elu, bfloat16
         "36db24b8f5314e17-bfloat16": Cuts(ends=(4, 21, 30, 32), queued=None),  # geglu, bfloat16
         "016a5c2528ff7b29-bfloat16": Cuts(ends=(4, 16, 18, 23, 27), queued=0),  # geglu_tanh, bfloat16
         "587d349af0e723f8-bfloat16": Cuts(ends=(2, 5, 10, 15, 18, 18), queued=3),  # swiglu, bfloat16
@@ -53,9 +53,9 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "c598a22350d2e0e9-bfloat16": Cuts(ends=(1, 14, 32, 46), queued=3),  # geglu.backward, bfloat16
         "7cce5d49e0fe2192-bfloat16": Cuts(ends=(10, 18, 29, 41), queued=3),  # geglu_tanh.backward, bfloat16
         "38448908f346a7ed-bfloat16": Cuts(ends=(6, 12, 23, 30), queued=None),  # swiglu.backward, bfloat16
-        "0be63a0c98639103": Cuts(ends=(3, 12, 13, 13, 14, 15, 21), queued=None),  # softplus, float32
-        "c9d882dbf2da7d3e": Cuts(ends=(3, 12, 13, 13, 15, 15, 21), queued=None),  # log_sigmoid, float32
-        "fa943888de562f2a": Cuts(ends=(1, 5, 12, 13, 18), queued=3),  # mish, float32
+        "27e9ba67cd689e88": Cuts(ends=(1, 2, 3, 12), queued=3),  # softplus, float32
+        "ff9e2a000958d0d4": Cuts(ends=(1, 2, 3, 12), queued=3),  # log_sigmoid, float32
+        "91d8d3e4a89d386d": Cuts(ends=(1, 11, 12, 17), queued=2),  # mish, float32
         "282aead95c0be911": Cuts(ends=(2, 4, 4, 7, 10), queued=0),  # squareplus, float32
         "f10ba0fbb10af884": Cuts(ends=(2, 4, 5, 13, 14), queued=None),  # sigmoid, float32
         "69ba65ddbbf65827": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # silu, float32
@@ -65,9 +65,9 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "954dbc44c3274677": Cuts(ends=(2, 5, 10, 22), queued=3),  # tanh_shrink, float32
         "d6d8f4776cc73b2c": Cuts(ends=(1, 6, 14, 27), queued=None),  # gelu, float32
         "3f7980c97b133a8d": Cuts(ends=(2, 6, 13, 17, 22), queued=4),  # gelu_tanh, float32
-        "ab80bdcff4bee2c9": Cuts(ends=(2, 3, 5, 7, 15), queued=None),  # elu, float32
-        "7d9110b63f9c505f": Cuts(ends=(1, 4, 7, 13), queued=None),  # celu, float32
-        "55c513d793c31068": Cuts(ends=(1, 3, 4, 11, 15), queued=None),  # selu, float32
+        "18c65c92b862b95a": Cuts(ends=(2, 3, 5, 7, 15), queued=None),  # elu, float32
+        "25fd29cf146f4b9c": Cuts(ends=(1, 4, 7, 13), queued=None),  # celu, float32
+        "4ec70323ca21ef2c": Cuts(ends=(1, 3, 4, 11, 15), queued=None),  # selu, float32
         "381c8e83392e8f49": Cuts(ends=(2, 3, 7, 11, 12, 15), queued=None),  # logit, float32
         "f80711dd231557b3": Cuts(ends=(6, 27, 31, 41), queued=2),  # softplus_inverse, float32
         "73fcb6fa43d1c635": Cuts(ends=(4, 11, 20, 21, 26), queued=3),  # log1mexp, float32
@@ -101,6 +101,8 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "f6958241dbefc7a6": Cuts(ends=(6, 20, 32, 35), queued=None),  # bias+gelu.backward, float32
         "4f28555c4fa4150b": Cuts(ends=(7, 14, 23, 29), queued=None),  # bias+gelu_tanh.backward, float32
         "60fde3e92c184036": Cuts(ends=(6, 13, 16, 24), queued=3),  # bias+silu.backward, float32
+        "f3876b1ac1d63279": Cuts(ends=(3, 5, 15, 18, 30), queued=3),  # softplus, float64
+        "fbb4e4a1c149eee8": Cuts(ends=(3, 11, 15, 18, 30), queued=3),  # log_sigmoid, float64
         "1118f256b69c85a3": Cuts(ends=(3, 5, 11, 17, 25), queued=3),  # mish, float64
         "d0ebea7dcdfeb936": Cuts(ends=(2, 5, 8, 14), queued=3),  # sigmoid, float64
         "4335375aa6a364bd": Cuts(ends=(1, 5, 6, 10, 17, 20), queued=5),  # silu, float64
@@ -125,15 +127,15 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "32a88da24cc25090": Cuts(ends=(6, 14, 18, 28), queued=2),  # swiglu.backward, float64
     },
     ("znver4", 512): {
-        "9f1bd04f53baf3d1-float16": Cuts(ends=(6, 12, 14, 22), queued=None),  # softplus, float16
-        "74bc5fe96d0d713b-float16": Cuts(ends=(6, 12, 14, 22), queued=None),  # log_sigmoid, float16
-        "25444001fcf2ca7a-float16": Cuts(ends=(5, 6, 13, 19), queued=None),  # mish, float16
+        "7ce9f683dfb3a2c2-float16": Cuts(ends=(0, 5, 13, 16, 20), queued=None),  # softplus, float16
+        "a2ede17b30082a55-float16": Cuts(ends=(5, 13, 22, 23), queued=None),  # log_sigmoid, float16
+        "0159f0867463d021-float16": Cuts(ends=(0, 3, 12, 14, 19), queued=None),  # mish, float16
         "055d2bce8f222195-float16": Cuts(ends=(4, 6, 13, 15), queued=None),  # sigmoid, float16
         "30446a1944d90cb0-float16": Cuts(ends=(3, 5, 15), queued=None),  # silu, float16
         "b6ec3bec37432bf2-float16": Cuts(ends=(3, 7, 12, 19), queued=None),  # tanh, float16
         "cddfd9432a2c0e29-float16": Cuts(ends=(14, 20), queued=None),  # gelu, float16
         "6889af3b8740744d-float16": Cuts(ends=(0, 10, 14, 20), queued=0),  # gelu_tanh, float16
-        "f60bb0f201a634b6-float16": Cuts(ends=(1, 1, 6, 6, 16), queued=None),  # elu, float16
+        "5d674f33bae3174e-float16": Cuts(ends=(1, 1, 6, 6, 16), queued=None),  # elu, float16
         "36db24b8f5314e17-float16": Cuts(ends=(12, 24), queued=None),  # geglu, float16
         "016a5c2528ff7b29-float16": Cuts(ends=(14, 21, 27), queued=None),  # geglu_tanh, float16
         "587d349af0e723f8-float16": Cuts(ends=(0, 2, 6, 12, 16), queued=0),  # swiglu, float16
@@ -145,15 +147,15 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "f5d064df4059a6c6-float16": Cuts(ends=(8, 17, 31), queued=None),  # gelu_tanh.backward, float16
         "f3fea79e922abc83-float16": Cuts(ends=(0, 4, 12, 15), queued=None),  # elu.backward, float16
         "38448908f346a7ed-float16": Cuts(ends=(6, 13, 22), queued=None),  # swiglu.backward, float16
-        "9f1bd04f53baf3d1-bfloat16": Cuts(ends=(6, 14, 16, 22, 24), queued=None),  # softplus, bfloat16
-        "74bc5fe96d0d713b-bfloat16": Cuts(ends=(5, 14, 16, 22, 24), queued=None),  # log_sigmoid, bfloat16
-        "25444001fcf2ca7a-bfloat16": Cuts(ends=(0, 6, 11, 19, 20), queued=None),  # mish, bfloat16
+        "7ce9f683dfb3a2c2-bfloat16": Cuts(ends=(4, 12, 14, 23, 23), queued=3),  # softplus, bfloat16
+        "a2ede17b30082a55-bfloat16": Cuts(ends=(0, 3, 12, 15, 21, 23), queued=None),  # log_sigmoid, bfloat16
+        "0159f0867463d021-bfloat16": Cuts(ends=(0, 7, 14, 20, 20), queued=None),  # mish, bfloat16
         "055d2bce8f222195-bfloat16": Cuts(ends=(0, 2, 6, 12, 16, 16), queued=None),  # sigmoid, bfloat16
         "30446a1944d90cb0-bfloat16": Cuts(ends=(5, 15, 16, 16), queued=None),  # silu, bfloat16
         "b6ec3bec37432bf2-bfloat16": Cuts(ends=(0, 7, 8, 16, 19), queued=None),  # tanh, bfloat16
         "cddfd9432a2c0e29-bfloat16": Cuts(ends=(4, 20, 32), queued=2),  # gelu, bfloat16
         "6889af3b8740744d-bfloat16": Cuts(ends=(0, 1, 7, 14, 23, 26), queued=None),  # gelu_tanh, bfloat16
-        "f60bb0f201a634b6-bfloat16": Cuts(ends=(0, 2, 3, 13, 16), queued=None),  # elu, bfloat16
+        "5d674f33bae3174e-bfloat16": Cuts(ends=(0, 2, 3, 13, 16), queued=None),  # elu, bfloat16
         "36db24b8f5314e17-bfloat16": Cuts(ends=(3, 16, 31), queued=None),  # geglu, bfloat16
         "016a5c2528ff7b29-bfloat16": Cuts(ends=(4, 14, 19, 26), queued=0),  # geglu_tanh, bfloat16
         "587d349af0e723f8-bfloat16": Cuts(ends=(0, 6, 15, 16, 18), queued=None),  # swiglu, bfloat16
@@ -165,16 +167,16 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "f5d064df4059a6c6-bfloat16": Cuts(ends=(4, 17, 29), queued=None),  # gelu_tanh.backward, bfloat16
         "f3fea79e922abc83-bfloat16": Cuts(ends=(0, 1, 5, 13, 16), queued=None),  # elu.backward, bfloat16
         "38448908f346a7ed-bfloat16": Cuts(ends=(6, 31, 31), queued=None),  # swiglu.backward, bfloat16
-        "fa943888de562f2a": Cuts(ends=(0, 4, 8, 13, 13, 19), queued=0),  # mish, float32
+        "91d8d3e4a89d386d": Cuts(ends=(3, 7, 9), queued=None),  # mish, float32
         "f10ba0fbb10af884": Cuts(ends=(0, 2, 5, 11, 14), queued=None),  # sigmoid, float32
         "3bede59bdc33632f": Cuts(ends=(4, 6, 11, 14, 18), queued=None),  # tanh, float32
         "8a4756a1d48495c6": Cuts(ends=(1, 10, 19), queued=None),  # softcap, float32
         "954dbc44c3274677": Cuts(ends=(3, 5, 16), queued=None),  # tanh_shrink, float32
         "d6d8f4776cc73b2c": Cuts(ends=(3, 13, 20), queued=None),  # gelu, float32
         "3f7980c97b133a8d": Cuts(ends=(0, 3, 7, 13, 23), queued=0),  # gelu_tanh, float32
-        "ab80bdcff4bee2c9": Cuts(ends=(1, 3, 8), queued=None),  # elu, float32
-        "7d9110b63f9c505f": Cuts(ends=(0, 2, 4, 13), queued=0),  # celu, float32
-        "55c513d793c31068": Cuts(ends=(5, 16), queued=None),  # selu, float32
+        "18c65c92b862b95a": Cuts(ends=(1, 3, 8), queued=None),  # elu, float32
+        "25fd29cf146f4b9c": Cuts(ends=(0, 2, 4, 13), queued=0),  # celu, float32
+        "4ec70323ca21ef2c": Cuts(ends=(5, 16), queued=None),  # selu, float32
         "381c8e83392e8f49": Cuts(ends=(2, 11, 12, 19, 24), queued=None),  # logit, float32
         "f80711dd231557b3": Cuts(ends=(10, 27, 32, 47), queued=None),  # softplus_inverse, float32
         "73fcb6fa43d1c635": Cuts(ends=(1, 10, 20, 27), queued=None),  # log1mexp, float32

@@ -14,7 +14,15 @@ def _root(number: Fraction) -> Fraction:
 
 PI = Fraction("3.14159265358979323846264338327950288419716939937511")
 LN2 = Fraction(_CONTEXT.ln(Decimal(2)))
+LN2_SURPLUS = 2.0**-29
+"""How much too large float32's ln 2 is, to within 5e-11."""
 SQRT_HALF = _root(Fraction(1, 2))
+LOG1P_FRACTION = tuple(
+    map(float.fromhex, ("0x1.6d30dp+3", "0x1.06a0cp+4", "0x1.1485bap+4", "0x1.ff2f84p+1", "0x1.225fa2p+5"))
+)
+"""a to e in log(1 + f) = f − f²·P/Q, with P = (f + a)·f + b and Q = (P − c)·(f + d) + e, for 0 ≤ f ≤ 1 in float32.
+A plain minimax fit would break softplus's bound. So this one minimises softplus's largest error with the roundings
+counted in, first by linear programming and then by a search among nearby floats. Only a full sweep can check it."""
 TANH_LAG = {"float32": Fraction(6, 25), "float64": Fraction(2, 5)}
 """What tanh takes from |x|/step before it rounds that to n. float32's is just enough to keep n at 0 until tanh
 passes 1/4, since a short range of r spares a term. float64 needs the margin of a larger one."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..graph import FLOAT32, FLOAT64, Format, Value, fma, from_bits, rarely, to_bits, where
 from . import coefficients
 from .basic import at_least, horner
-from .constants import LN2
+from .constants import LN2, LN2_SURPLUS
 from .twofold import Exponent, Product, Twofold, quick_two_sum, shortened, split, two_sum
 
 
@@ -71,6 +71,10 @@ class Reduction(NamedTuple):
     excess: Value
     """e^r − 1."""
 
+    @classmethod
+    def of(cls, field: Value, r: Value) -> Reduction:
+        return cls(field, fma(r * r, horner(r, coefficients.EXPM1, r * r), r))
+
     @property
     def exp(self) -> Exp:
         """e^z, for |z| within `normal_reach`."""
@@ -109,33 +113,31 @@ def nearest_multiple(x: Value, step: Fraction, lift: Value | int = 0, unit: floa
     return to_bits(shifted), shifted - base
 
 
-def reduce(z: Exponent, *, roughly: bool = False, lift: Value | int = 0) -> Reduction:
-    """`roughly` drops the low part of ln 2, for results in which e^z fades faster than n grows.
-
-    With `lift`, the power of two is 2^(n + lift).
-    """
+def reduce(z: Exponent, *, lift: Value | int = 0) -> Reduction:
+    """With `lift`, the power of two is 2^(n + lift)."""
     if isinstance(z, Product):
         field, t = product_remainder(z, lift=lift)
         return Reduction(field, t * horner(t, z.growth))
-    field, r = remainder(z, roughly=roughly, lift=lift)
-    return Reduction(field, fma(r * r, horner(r, coefficients.EXPM1, r * r), r))
+    return Reduction.of(*remainder(z, lift=lift))
 
 
-def remainder(z: Twofold, *, roughly: bool = False, lift: Value | int = 0) -> tuple[Value, Value]:
+def rough_remainder(x: Value, *, lift: Value | int = 0, unit: float = 1) -> tuple[Value, Value, Value]:
+    """The `field` of the power of two, r and n·unit, with ln 2 rounded to a float. r is exact: its terms cancel."""
+    field, units = nearest_multiple(x, LN2, lift, unit)
+    return field, fma(units, -x.format.round(LN2) / unit, x), units
+
+
+def remainder(z: Twofold, *, lift: Value | int = 0) -> tuple[Value, Value]:
     """The `field` of the power of two, and r.
 
-    float32's ln 2 is too large by 2^−29, to within 5e-11. So n, counted in that unit, is its own correction, and an
-    addition takes the place of a multiplication, which is the scarcer.
+    In float32, n counted in `LN2_SURPLUS` is its own correction, so an addition takes the place of a multiplication,
+    which is the scarcer.
     """
-    ln2_high, ln2_low = split(LN2, z.high)
-    unit = 2.0**-29 if z.high.format is FLOAT32 else 1
-    field, units = nearest_multiple(z.high, LN2, lift, unit)
-    r = fma(units, -ln2_high / unit, z.high)  # exact: its terms cancel
-    if roughly:
-        return field, z.plus_low(r)
+    is_float32 = z.high.format is FLOAT32
+    field, r, units = rough_remainder(z.high, lift=lift, unit=LN2_SURPLUS if is_float32 else 1)
 
     def corrected(part: Value) -> Value:
-        return part + units if z.high.format is FLOAT32 else fma(units, -ln2_low, part)
+        return part + units if is_float32 else fma(units, -split(LN2, part)[1], part)
 
     return field, corrected(r) if z.low is None else r + corrected(z.low)  # r rounds once
 
@@ -164,13 +166,13 @@ def vanishing(z: Exponent, body: Callable[[Exp, Exp], Value]) -> Value:
     `body(lead, e)` gets e^z twice: `lead` for the factor that the result is proportional to, and `e` for
     all else. Far out, `e` is zero, and `lead` is scaled up, so that the result rounds once when scaled back.
     """
-    e = reduce(z).exp
-    return rarely(z.below(-normal_reach(e.power.format)), far_out(z, body), body(e, e))
-
-
-def far_out(z: Exponent, body: Callable[[Exp, Exp], Value]) -> Value:
-    """`vanishing`, for z below −`normal_reach` alone."""
     reduction = reduce(z)
+    e = reduction.exp
+    return rarely(z.below(-normal_reach(e.power.format)), far_out(z, reduction, body), body(e, e))
+
+
+def far_out(z: Exponent, reduction: Reduction, body: Callable[[Exp, Exp], Value]) -> Value:
+    """`vanishing`, for z below −`normal_reach` alone."""
     first, second = reduction.halves()
     zero = first.like(0)
     return where(z.below(-deepest(zero.format)), 0, body(Exp(first, reduction.excess), Exp(zero, zero)) * second)
@@ -184,15 +186,15 @@ def exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value) -> Exp:
-    """e^x for x ≤ 0, good only beside 1."""
-    return reduce(Twofold(at_least(x, -negligible(x.format))), roughly=True).exp
+    """e^x for x ≤ 0, good only beside 1: it fades faster than n times the error in ln 2 grows."""
+    field, r, _ = rough_remainder(at_least(x, -negligible(x.format)))
+    return Reduction.of(field, r).exp
 
 
 def expm1_twofold(z: Twofold) -> tuple[Value, Value]:
     """e^z − 1 as a rounded value and its error, for |z| within `normal_reach`."""
-    field, n = nearest_multiple(z.high, LN2)
-    ln2_high, ln2_low = split(LN2, n)
-    r, r_low = fma(n, -ln2_high, z.high), z.plus_low(n * -ln2_low)
+    field, r, n = rough_remainder(z.high)
+    r_low = z.plus_low(n * -split(LN2, n)[1])
     curve = r * r * horner(r, coefficients.EXPM1)
     power = power_of_two(field)
     base, base_error = two_sum(power, power.like(-1))

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from ..graph import Value, fma, from_bits, rarely, to_bits, where
 from . import coefficients
 from .basic import horner, small_square
-from .constants import LN2, SQRT_HALF
-from .exponential import exp, normal_reach, power_of_two, reduce, scaled, shift
+from .constants import LN2, LN2_SURPLUS, LOG1P_FRACTION, SQRT_HALF
+from .exponential import Reduction, exp, normal_reach, power_of_two, reduce, rough_remainder, scaled, shift
 from .quotient import exp_as_quotient
 from .twofold import Twofold, quick_two_sum, split
 
@@ -20,6 +20,20 @@ def log1p_small(f: Value, lead: Value) -> Value:
     s = f / (f + 2)
     square = small_square(s)
     return fma(s, fma(square, horner(square, coefficients.ATANH), -f), lead)
+
+
+def log1p_of_exp_in_float32(z: Twofold) -> tuple[Value, Reduction]:
+    """log(1 + e^z) in float32 for z from −`normal_reach` to 0, and z's reduction for use further out.
+
+    The exponential uses a rounded ln 2. That matters only where f is small and Q is near 32, so the fraction mends it.
+    """
+    a, b, c, d, e = LOG1P_FRACTION
+    field, r, slip = rough_remainder(z.high, unit=32 * LN2_SURPLUS)
+    rough = Reduction.of(field, z.plus_low(r))
+    f = rough.exp.value
+    p = fma(f + a, f, b)
+    value = fma(-f, fma(f, p, -slip) / fma(p - c, f + d, e), f)
+    return value, Reduction(field, fma(slip, fma(rough.excess, 1 / 32, 1 / 32), rough.excess))
 
 
 def log1p_of_decay(depth: Twofold) -> tuple[Value, Value]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..graph import Operand, Value, fma, rarely, where
 from . import coefficients
 from .basic import horner
-from .exponential import deepest, halves, product_remainder, remainder, scaled
+from .exponential import deepest, halves, product_remainder, remainder, rough_remainder, scaled
 from .twofold import Exponent, Product, Twofold
 
 
@@ -41,6 +41,15 @@ def exp_as_quotient(z: Exponent, lift: int = 0) -> Quotient:
         for name, terms in coefficients.HALF_COTH.items()
     }
     return Quotient(field, r, fma(r * r, horner(r * r, half_coth), -r) + 2 / rate, lift)
+
+
+def exp_as_coarse_quotient(x: Value, unit: float) -> tuple[Quotient, Value]:
+    """For float32, with a rounded ln 2, and n·unit to mend that by. From |x| = 2 on, base + 2r is exact.
+
+    There r is a multiple of 2^−22, and so is `base`, since it is rounded beside 2 before r is taken from it.
+    """
+    field, r, units = rough_remainder(x, lift=-x.format.bias, unit=unit)
+    return Quotient(field, r, fma(r * r, horner(r * r, coefficients.HALF_COTH), 2) - r, 0), units
 
 
 class Tail(NamedTuple):

@@ -2,10 +2,11 @@
 
 from ..elementary import logistic
 from ..elementary.basic import at_least, at_most, reciprocal, small_square
-from ..elementary.exponential import Exp, far_out, negligible, normal_reach, vanishing
-from ..elementary.logarithm import log1p_of_decay, log1p_small
+from ..elementary.constants import LN2_SURPLUS
+from ..elementary.exponential import Exp, far_out, negligible, normal_reach, reduce, vanishing
+from ..elementary.logarithm import log1p_of_decay, log1p_of_exp_in_float32
 from ..elementary.logistic import bell
-from ..elementary.quotient import Tail, divide_with_tail, exp_as_quotient
+from ..elementary.quotient import Tail, divide_with_tail, exp_as_coarse_quotient, exp_as_quotient
 from ..elementary.twofold import Twofold, quick_two_sum, two_product
 from ..graph import FLOAT64, Operand, Parameter, Value, fma, formula, rarely, sqrt, where
 from .logistic import BETA, sigmoid, sigmoid_slope
@@ -14,19 +15,23 @@ from .logistic import BETA, sigmoid, sigmoid_slope
 def _smoothed(ramp: Value, x: Value, beta: Value, *, downward: bool = False) -> Value:
     """ramp + log(1 + e^−|βx|)/β, or ramp minus that.
 
-    A quotient for the exponential shortens float64 by a fifth. float32 would only trade multiplications for additions.
+    float32 is quickest with a polynomial for the exponential and a fraction for the logarithm, and float64 with one
+    quotient for both.
     """
     z = -abs(two_product(x, beta))
 
     def joined(bump: Value) -> Value:
         return ramp - bump if downward else bump + ramp
 
-    if x.format is not FLOAT64:
-        return joined(vanishing(z, lambda lead, e: log1p_small(e.value, lead.value) / beta))
-    s, u = log1p_of_decay(-z)
-    half = s / beta
-    near = fma(-half, u, ramp) - (half + half) if downward else fma(half, u, ramp) + (half + half)
-    return rarely(z.below(-normal_reach(x.format)), joined(far_out(z, lambda lead, _: lead.value / beta)), near)
+    if x.format is FLOAT64:
+        (s, u), reduction = log1p_of_decay(-z), reduce(z)
+        half = s / beta
+        near = fma(-half, u, ramp) - (half + half) if downward else fma(half, u, ramp) + (half + half)
+    else:
+        bump, reduction = log1p_of_exp_in_float32(z)
+        near = joined(bump / beta)
+    far = joined(far_out(z, reduction, lambda lead, _: lead.value / beta))
+    return rarely(z.below(-normal_reach(x.format)), far, near)
 
 
 @formula(BETA, max_ulp=2)
@@ -65,18 +70,26 @@ def log_sigmoid_curvature(x: Value) -> Value:
 
 @formula(max_ulp=4)
 def mish(x: Value) -> Value:
-    """x·tanh(softplus(x)). With e = top/base, both sides of the fraction are multiplied by base²."""
+    """x·tanh(softplus(x)). With e = top/base, both sides of the fraction are multiplied by base².
+
+    Just above a multiple of ln 2 all roundings peak together, so float64 undoes top's, and float32 avoids it.
+    """
     z = Twofold(at_most(x, negligible(x.format) / 2))
-    exp = exp_as_quotient(z)
-    unscaled, error = quick_two_sum(exp.base, exp.r + exp.r)
-    top, twice_base = exp.scaled(unscaled), exp.base + exp.base
-    # Just above a multiple of ln 2 all roundings peak together. float64 has enough inputs there, so it undoes top's.
-    square = small_square(top)
-    rest = fma(error * exp.scaled(x.like(1)), twice_base, square) if x.format is FLOAT64 else square
+    if x.format is FLOAT64:
+        exp = exp_as_quotient(z)
+        unscaled, error = quick_two_sum(exp.base, exp.r + exp.r)
+        top = exp.scaled(unscaled)
+        rest = fma(error * exp.scaled(x.like(1)), exp.base + exp.base, small_square(top))
+    else:
+        exp, slip = exp_as_coarse_quotient(z.high, unit=4 * LN2_SURPLUS)  # twice the base is near enough 4
+        rough = exp.base + (exp.r + exp.r)
+        unscaled, top = fma(rough, slip * 0.25, rough), exp.scaled(rough)
+        rest = top * (top + slip)
+    twice_base = exp.base + exp.base
     numerator = fma(top, twice_base, rest)
     first, second = exp.halves()
     tail = Tail(unscaled * first, exp.base, second)
-    reach = normal_reach(x.format) // 2  # within it, what `small_square` adds is negligible
+    reach = normal_reach(x.format) // 2  # within it, neither `small_square` nor a rough `slip` does harm
     return divide_with_tail(numerator, fma(twice_base, exp.base, numerator), tail, z, reach, factor=x)
 
 
