@@ -5,11 +5,14 @@ import pytest
 
 from actfuse_kernels.cpu import pipeline, pool, tuned
 from actfuse_kernels.cpu.entry import entry as enter
+from actfuse_kernels.cpu.phases import Cuts
 from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import MachineCode
 from actfuse_kernels.graph import FLOAT32, FLOAT64
 from actfuse_kernels.plan import Element
 from tests.support import normal, special_values
+
+queued_or_not = pytest.mark.parametrize("cuts", [None, Cuts((2, 5, 5, 11, 14), queued=3)], ids=["usual", "queued"])
 
 
 class Span:

@@ -14,14 +14,12 @@ from actfuse_kernels.formulas import gated
 from actfuse_kernels.graph import Operation, rarely
 from actfuse_kernels.plan import SCALAR
 from tests.cpu.processors import ARM, AVX2, EMERALD_RAPIDS, GENERIC, SKYLAKE, ZEN3, ZEN4, ZEN5
-from tests.cpu.spans import Span, both_spans, sprinkled
+from tests.cpu.spans import Span, both_spans, queued_or_not, sprinkled
 from tests.cpu.support import between_unreadable_pages, host_and_avx2, on_x86, span_for
 from tests.support import DTYPES, assert_same_bits, normal
 from tools.tune import Kernel
 
 SILU, TANH, SOFTPLUS = (ACTIVATIONS[name].formula for name in ("silu", "tanh", "softplus"))
-
-queued_or_not = pytest.mark.parametrize("cuts", [None, Cuts((2, 5, 5, 11, 14), queued=3)], ids=["usual", "queued"])
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import actfuse as af
+from actfuse_kernels.cpu import launch
 from actfuse_kernels.cpu.launch import PREFETCH_TILES_FROM_BYTES
+from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
@@ -38,6 +40,22 @@ def test_outputs_are_either_fetched_or_streamed(fetches):
     assembly = SKYLAKE.assembly(span_for(gated.swiglu, "float32", SKYLAKE, Large(fetches_outputs=fetches)).module)
     used = {name for name in ("prefetchw", "prefetcht0", "prefetcht1", "vmovnt", "sfence") if name in assembly}
     assert used == ({"prefetchw", "prefetcht0"} if fetches else {"prefetcht1", "vmovnt", "sfence"})
+
+
+@pytest.mark.parametrize(
+    ("is_zen4", "streams", "prefetches"), [(True, True, False), (True, False, True), (False, True, True)]
+)
+def test_zen4_does_not_prefetch_while_it_streams(monkeypatch, is_zen4, streams, prefetches):
+    spans = []
+    monkeypatch.setattr(Target, "is_zen4", is_zen4)
+    monkeypatch.setattr(Target, "is_skylake", False)
+    monkeypatch.setattr(launch, "PREFETCH_FROM_BYTES", 0)
+    monkeypatch.setattr(launch, "STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(launch, "build_span", lambda *a, **k: spans.append(build_span(*a, **k)) or spans[-1])
+    x = normal(5000)
+    y = af.fuse(lambda gate, up: af.silu(gate) * up)(x, x, out=np.empty_like(x) if streams else None)
+    assert ["prefetch" in str(span.module) for span in spans] == [prefetches]
+    assert_same_bits(y, af.swiglu(x, x))
 
 
 @pytest.mark.parametrize("step", [1, -1])

@@ -124,7 +124,7 @@ def test_rows_are_grouped_where_that_costs_no_copy(width):
 def test_a_bias_that_stays_in_the_cache_is_not_prefetched(monkeypatch, swiglu):
     seen = []
     monkeypatch.setattr(launch, "PREFETCH_TILES_FROM_BYTES", 0)
-    monkeypatch.setattr(launch, "build_span", lambda *a, **k: seen.append(k["large"].cached) or build_span(*a, **k))
+    monkeypatch.setattr(launch, "build_span", lambda *a, **k: seen.append(k["large"].unfetched) or build_span(*a, **k))
     x = normal((3, 3000))
     swiglu(x, x[0])
     assert seen == [(1,)]

@@ -100,7 +100,10 @@ def _gains_by_fetching_outputs(plan: Plan) -> bool:
 def _prepare_contiguous(program: Program, plan: Plan, *, fresh: bool) -> Launch:
     fetches_outputs = _gains_by_fetching_outputs(plan)
     traffic = Traffic(ahead=PREFETCH_BYTES) if fetches_outputs else traffic_of(plan, fresh)
-    kernel = _span_address(program, plan, Large(fetches_outputs=fetches_outputs) if any(traffic) else None)
+    # On Zen 4, prefetching slows streamed results, most of all if they lie whole pages from an input, as is usual.
+    unfetched = tuple(range(plan.input_count)) if traffic.stream and host().is_zen4 else ()
+    large = Large(fetches_outputs=fetches_outputs, unfetched=unfetched) if any(traffic) else None
+    kernel = _span_address(program, plan, large)
     return launcher(np.array([kernel, plan.size, piece_size(plan.size), *traffic], np.int64), plan.size)
 
 

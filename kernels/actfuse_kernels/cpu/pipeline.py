@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from ..graph import FLOAT32, Format, Value
 from ..graph.program import schedule
-from . import storage, tuned
+from . import direction, storage, tuned
 from .frame import Frame, JoinedRows
 from .lanes import I64, Lanes
 from .phases import Cuts, Phase, UsualPath, reloading_early
@@ -109,7 +109,7 @@ class Pipeline:
     """A routine for MIN_BLOCKS or more. It stops short of the end or of a rare case, and returns how far it got.
 
     It reads nothing outside start..stop, and it stores a block after its last load, so an output may be an input.
-    Being a function of its own, it shares no registers with the plain loop.
+    Being a function of its own, it shares no registers with the plain loop. Its indices may be turned (`direction`).
     """
 
     def __init__(self, caller: Frame, phases: Sequence[Phase], *, large: Large | None, streams: bool = False) -> None:
@@ -119,6 +119,7 @@ class Pipeline:
         self._phases, self._lanes = phases, self._frame.lanes(registers)
         self._scalars = self._frame.scalars(self._lanes)
         self.function, self.block = self._frame.function, self._lanes.width
+        self._place = direction.places(self._frame, self._lanes, self.function.args[2])
         waits = (self.block * (QUEUE_STEPS if phase.queued else 1) for phase in reversed(phases[:-1]))
         self._leads = [0, *accumulate(waits)][::-1]
         """How many elements each phase is ahead of the last."""
@@ -170,7 +171,7 @@ class Pipeline:
         carried = [[lanes.merge((value, before)) for value in block] for block in flight]
         (*flight, oldest), rare = self._advance(index, carried)
         if writer:
-            writer.write(lanes, index, oldest)
+            writer.write(lanes, self._place(index), oldest)
         following, end = builder.add(index, I64(self.block)), builder.block
         if self._frame.target.is_zen3:  # hidden from LLVM, which would step a pointer for each array as well
             following = builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [following], side_effect=False)
@@ -196,9 +197,9 @@ class Pipeline:
                 handed_on = queues[age - 1].take(index) if age - 1 in queues else flight[age - 1]
                 values.update(zip(self._phases[age - 1].results, handed_on, strict=True))
             steps = schedule([*phase.results, *phase.rare_cases], values)
-            own_index = frame.builder.add(index, I64(self._leads[age]))
+            first = self._place(frame.builder.add(index, I64(self._leads[age])))
             for leaf in (step.value for step in steps if step.value in frame.arrays):
-                values[leaf] = storage.load(lanes, frame.arrays[leaf], frame.address(leaf.data, own_index))
+                values[leaf] = storage.load(lanes, frame.arrays[leaf], frame.address(leaf.data, first))
             lanes.run(steps, values)
             if phase.queued:
                 queues[age].put(index, [values[node] for node in phase.results])

@@ -8,7 +8,8 @@ from llvmlite import ir
 
 from ..graph import Program, Value
 from ..plan import Element
-from . import pipeline, storage, subnormals
+from . import direction, pipeline, storage, subnormals
+from .direction import Stretch
 from .frame import WIDEST_STEP, Frame, JoinedRows
 from .lanes import I64, Lanes
 from .loops import count_up, fold
@@ -20,9 +21,6 @@ TINY_PROGRAM = 24
 SHORT_PROGRAM = 150
 """Up to so many steps, a second copy of them is quick to compile."""
 LONG_PROGRAM = 1000
-
-Stretch = tuple[ir.Value, ir.Value]
-"""Start and stop, a whole number of wide steps apart."""
 
 
 def build_span(
@@ -53,11 +51,11 @@ def build_span(
 
     frame.call(edge, start, body_start)
     scalars, writer = frame.scalars(lanes), Writer(frame, large, streaming_from(frame, body_start, large))
-    with (
-        _without_subnormals(frame, (body_start, body_stop), edge) as ordinary,
-        _left_by_pipeline(frame, ordinary, edge, writer) as rest,
-    ):
-        _plain_loop(frame, lanes, scalars, writer, rest)
+    with _without_subnormals(frame, (body_start, body_stop), edge) as ordinary:
+        # From memory, running backward costs about as much as it could save.
+        stretch = ordinary if large else direction.quicker_way(frame, ordinary)
+        with _left_by_pipeline(frame, stretch, edge, writer) as rest:
+            _plain_loop(frame, lanes, scalars, writer, rest)
     writer.finish()
     frame.call(edge, body_stop, stop)
     builder.ret_void()
@@ -66,21 +64,24 @@ def build_span(
 
 def _plain_loop(frame: Frame, lanes: Lanes, scalars: dict[Value, ir.Value], writer: Writer, stretch: Stretch) -> None:
     builder, (start, stop) = frame.builder, stretch
+    place = direction.places(frame, lanes, start)
     if len(frame.program.steps) > TINY_PROGRAM or not frame.target.has("avx512f"):
         with count_up(builder, start, stop, lanes.width) as index:
-            writer.write(lanes, index, _compute(frame, lanes, scalars, _load(frame, lanes, index), may_fork=True))
+            first = place(index)
+            writer.write(lanes, first, _compute(frame, lanes, scalars, _load(frame, lanes, first), may_fork=True))
         return
     last = builder.sub(stop, I64(lanes.width))
 
     def step(index: ir.Value, loaded: list[ir.Value]) -> list[ir.Value]:
         """The next loads go before this store, which they might falsely wait for. The last step rereads its own."""
         outputs = _compute(frame, lanes, scalars, loaded, may_fork=True)
-        following = _load(frame, lanes, frame.lanes(None).call("smin", builder.add(index, I64(lanes.width)), last))
-        writer.write(lanes, index, outputs)
-        return following
+        following = frame.lanes(None).call("smin", builder.add(index, I64(lanes.width)), last)
+        loaded = _load(frame, lanes, place(following))
+        writer.write(lanes, place(index), outputs)
+        return loaded
 
     with builder.if_then(builder.icmp_signed("<", start, stop)):
-        fold(builder, (start, stop, lanes.width), _load(frame, lanes, start), step)
+        fold(builder, (start, stop, lanes.width), _load(frame, lanes, place(start)), step)
 
 
 @contextmanager
@@ -127,7 +128,7 @@ def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, writer: W
     with builder.if_then(builder.icmp_signed("<=", next_try, stop)):
         reached = frame.call(routine, first, stop)
         whole_steps = rounded_up(reached, frame.wide_lanes().width)
-        frame.call(edge, reached, whole_steps)
+        frame.call(edge, *direction.forward(frame, (reached, whole_steps)))
         tried = builder.block
     rest = scalar.merge((first, body), (whole_steps, tried))
     past_rare_case = rounded_up(builder.add(rest, I64(quick.depth)), WIDEST_STEP)

@@ -77,6 +77,10 @@ class Target:
         return self.cpu == "znver3"
 
     @property
+    def is_zen4(self) -> bool:
+        return self.cpu == "znver4" and self.has("avx512f")
+
+    @property
     def is_zen5(self) -> bool:
         """AMD's first core to take a 512-bit register in one go, so it needs more of them in flight."""
         return self.cpu == "znver5" and self.has("avx512f")

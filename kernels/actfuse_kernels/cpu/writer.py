@@ -20,8 +20,8 @@ class Large(NamedTuple):
     """Inputs that the walker gathers from every second element. Their next tile is fetched during this one."""
     fetches_outputs: bool = False
     """Then nothing is streamed, and all arrays are fetched into the first-level cache."""
-    cached: tuple[int, ...] = ()
-    """Inputs that lie in a buffer or repeat for every row. What follows them in memory is of no use."""
+    unfetched: tuple[int, ...] = ()
+    """Inputs that are not prefetched, such as those that lie in a buffer or repeat for every row."""
 
 
 def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Value | bool:
@@ -76,7 +76,7 @@ class Writer:
             if leaf.data in self._next_tiles:
                 coming = builder.add(self._next_tiles[leaf.data], builder.mul(index, I64(2 * element.size)))
                 storage.prefetch(builder, coming, 2 * lanes.width * element.size, level=level)
-            elif leaf.data not in large.cached:
+            elif leaf.data not in large.unfetched:
                 coming = frame.address_ahead(leaf.data, index, self._ahead)
                 storage.prefetch(builder, coming, lanes.width * element.size, level=level)
         for array in frame.outputs if large.fetches_outputs else ():
