@@ -147,7 +147,7 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "f5d064df4059a6c6-float16": Cuts(ends=(8, 17, 31), queued=None),  # gelu_tanh.backward, float16
         "f3fea79e922abc83-float16": Cuts(ends=(0, 4, 12, 15), queued=None),  # elu.backward, float16
         "38448908f346a7ed-float16": Cuts(ends=(6, 13, 22), queued=None),  # swiglu.backward, float16
-        "7ce9f683dfb3a2c2-bfloat16": Cuts(ends=(4, 12, 14, 23, 23), queued=3),  # softplus, bfloat16
+        "7ce9f683dfb3a2c2-bfloat16": Cuts(ends=(5, 11, 15, 23, 23), queued=None),  # softplus, bfloat16
         "a2ede17b30082a55-bfloat16": Cuts(ends=(0, 3, 12, 15, 21, 23), queued=None),  # log_sigmoid, bfloat16
         "0159f0867463d021-bfloat16": Cuts(ends=(0, 7, 14, 20, 20), queued=None),  # mish, bfloat16
         "055d2bce8f222195-bfloat16": Cuts(ends=(0, 2, 6, 12, 16, 16), queued=None),  # sigmoid, bfloat16
@@ -167,13 +167,14 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "f5d064df4059a6c6-bfloat16": Cuts(ends=(4, 17, 29), queued=None),  # gelu_tanh.backward, bfloat16
         "f3fea79e922abc83-bfloat16": Cuts(ends=(0, 1, 5, 13, 16), queued=None),  # elu.backward, bfloat16
         "38448908f346a7ed-bfloat16": Cuts(ends=(6, 31, 31), queued=None),  # swiglu.backward, bfloat16
-        "91d8d3e4a89d386d": Cuts(ends=(3, 7, 9), queued=None),  # mish, float32
-        "f10ba0fbb10af884": Cuts(ends=(0, 2, 5, 11, 14), queued=None),  # sigmoid, float32
-        "3bede59bdc33632f": Cuts(ends=(4, 6, 11, 14, 18), queued=None),  # tanh, float32
-        "8a4756a1d48495c6": Cuts(ends=(1, 10, 19), queued=None),  # softcap, float32
+        "91d8d3e4a89d386d": Cuts(ends=(4, 7, 8), queued=None),  # mish, float32
+        "f10ba0fbb10af884": Cuts(ends=(5, 7, 9), queued=None),  # sigmoid, float32
+        "69ba65ddbbf65827": Cuts(ends=(2, 4, 5), queued=None),  # silu, float32
+        "3bede59bdc33632f": Cuts(ends=(1, 4, 6, 11), queued=None),  # tanh, float32
+        "8a4756a1d48495c6": Cuts(ends=(3, 7), queued=None),  # softcap, float32
         "954dbc44c3274677": Cuts(ends=(3, 5, 16), queued=None),  # tanh_shrink, float32
-        "d6d8f4776cc73b2c": Cuts(ends=(3, 13, 20), queued=None),  # gelu, float32
-        "3f7980c97b133a8d": Cuts(ends=(0, 3, 7, 13, 23), queued=0),  # gelu_tanh, float32
+        "d6d8f4776cc73b2c": Cuts(ends=(3, 14, 20), queued=None),  # gelu, float32
+        "3f7980c97b133a8d": Cuts(ends=(0, 1, 3, 7, 13, 23), queued=0),  # gelu_tanh, float32
         "18c65c92b862b95a": Cuts(ends=(1, 3, 8), queued=None),  # elu, float32
         "25fd29cf146f4b9c": Cuts(ends=(0, 2, 4, 13), queued=0),  # celu, float32
         "4ec70323ca21ef2c": Cuts(ends=(5, 16), queued=None),  # selu, float32
@@ -182,7 +183,7 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "73fcb6fa43d1c635": Cuts(ends=(1, 10, 20, 27), queued=None),  # log1mexp, float32
         "6d57fd1eb88f5183": Cuts(ends=(5, 5, 6, 16), queued=None),  # glu, float32
         "46ad4b0f08a87576": Cuts(ends=(6, 13, 22, 23), queued=None),  # geglu_tanh, float32
-        "88af0abfc970b74b": Cuts(ends=(0, 6, 13, 14, 15, 16), queued=0),  # swiglu, float32
+        "88af0abfc970b74b": Cuts(ends=(0, 3, 5, 11, 16), queued=None),  # swiglu, float32
         "2b71835bf9d051fd": Cuts(ends=(1, 16), queued=None),  # bias+gelu, float32
         "7fda8348ea3c684e": Cuts(ends=(4, 9, 14), queued=None),  # bias+gelu_tanh, float32
         "4791edcea6c9e754": Cuts(ends=(0, 2, 3, 6, 6), queued=None),  # bias+silu, float32
@@ -220,7 +221,7 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "e3e6efe9979c781a": Cuts(ends=(8, 17), queued=None),  # silu.backward, float64
         "ff6d054e5f52a56c": Cuts(ends=(6, 11, 20, 23), queued=None),  # tanh.backward, float64
         "59619ad07b5f42d2": Cuts(ends=(21, 42), queued=None),  # gelu.backward, float64
-        "1b99df3c60a096c8": Cuts(ends=(12, 19, 35), queued=None),  # gelu_tanh.backward, float64
+        "1b99df3c60a096c8": Cuts(ends=(3, 12, 21, 36), queued=None),  # gelu_tanh.backward, float64
         "f2c952d5706212c4": Cuts(ends=(4, 6), queued=None),  # elu.backward, float64
     },
 }
