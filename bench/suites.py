@@ -166,7 +166,7 @@ SUITES = {
     "nine": _NINE,
     "nine-zen4": replace(  # the note is about the published figures, so it changes when they are retimed
         _on_zen4(_NINE),
-        note="The published figures are the median of five runs, ranked by their lowest mean: 2.83 to 3.24.",
+        note="The published figures are the median of five runs, ranked by their lowest mean: 2.84 to 2.87.",
     ),
     "nine-no-avx512": replace(
         _without_avx512(_NINE),
