@@ -5,9 +5,9 @@ from .phases import Cuts
 # By processor and register width, then by `pipeline.tuning_key`.
 CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
     ("znver3", 256): {
-        "7ce9f683dfb3a2c2-float16": Cuts(ends=(3, 6, 13, 22), queued=2),  # softplus, float16
+        "7ce9f683dfb3a2c2-float16": Cuts(ends=(3, 3, 13, 23), queued=2),  # softplus, float16
         "a2ede17b30082a55-float16": Cuts(ends=(3, 5, 13, 23), queued=2),  # log_sigmoid, float16
-        "0159f0867463d021-float16": Cuts(ends=(2, 5, 13, 17), queued=2),  # mish, float16
+        "0159f0867463d021-float16": Cuts(ends=(1, 3, 14), queued=2),  # mish, float16
         "055d2bce8f222195-float16": Cuts(ends=(2, 6, 12, 15), queued=3),  # sigmoid, float16
         "30446a1944d90cb0-float16": Cuts(ends=(3, 6, 15, 15, 16), queued=None),  # silu, float16
         "b6ec3bec37432bf2-float16": Cuts(ends=(1, 7, 13, 16), queued=3),  # tanh, float16
@@ -29,9 +29,9 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "c598a22350d2e0e9-float16": Cuts(ends=(8, 25, 34), queued=None),  # geglu.backward, float16
         "7cce5d49e0fe2192-float16": Cuts(ends=(15, 18, 28), queued=None),  # geglu_tanh.backward, float16
         "38448908f346a7ed-float16": Cuts(ends=(6, 13, 24, 25), queued=None),  # swiglu.backward, float16
-        "7ce9f683dfb3a2c2-bfloat16": Cuts(ends=(1, 3, 13, 13, 19, 22), queued=4),  # softplus, bfloat16
-        "a2ede17b30082a55-bfloat16": Cuts(ends=(3, 13, 13, 15, 21), queued=4),  # log_sigmoid, bfloat16
-        "0159f0867463d021-bfloat16": Cuts(ends=(0, 2, 3, 13, 14, 18), queued=5),  # mish, bfloat16
+        "7ce9f683dfb3a2c2-bfloat16": Cuts(ends=(3, 13, 13, 22, 23, 23), queued=4),  # softplus, bfloat16
+        "a2ede17b30082a55-bfloat16": Cuts(ends=(1, 3, 13, 13, 15, 21), queued=5),  # log_sigmoid, bfloat16
+        "0159f0867463d021-bfloat16": Cuts(ends=(1, 1, 3, 13, 13, 18, 20), queued=5),  # mish, bfloat16
         "055d2bce8f222195-bfloat16": Cuts(ends=(1, 3, 7, 9, 15, 16), queued=5),  # sigmoid, bfloat16
         "30446a1944d90cb0-bfloat16": Cuts(ends=(3, 6, 12, 15, 16), queued=3),  # silu, bfloat16
         "b6ec3bec37432bf2-bfloat16": Cuts(ends=(1, 7, 7, 15, 19), queued=3),  # tanh, bfloat16
@@ -53,9 +53,9 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "c598a22350d2e0e9-bfloat16": Cuts(ends=(1, 14, 32, 46), queued=3),  # geglu.backward, bfloat16
         "7cce5d49e0fe2192-bfloat16": Cuts(ends=(10, 18, 29, 41), queued=3),  # geglu_tanh.backward, bfloat16
         "38448908f346a7ed-bfloat16": Cuts(ends=(6, 12, 23, 30), queued=None),  # swiglu.backward, bfloat16
-        "27e9ba67cd689e88": Cuts(ends=(1, 2, 3, 12), queued=3),  # softplus, float32
-        "ff9e2a000958d0d4": Cuts(ends=(1, 2, 3, 12), queued=3),  # log_sigmoid, float32
-        "91d8d3e4a89d386d": Cuts(ends=(1, 11, 12, 17), queued=2),  # mish, float32
+        "27e9ba67cd689e88": Cuts(ends=(2, 12, 12, 12, 17), queued=None),  # softplus, float32
+        "ff9e2a000958d0d4": Cuts(ends=(2, 4, 12, 15), queued=2),  # log_sigmoid, float32
+        "91d8d3e4a89d386d": Cuts(ends=(2, 11, 12, 17), queued=2),  # mish, float32
         "282aead95c0be911": Cuts(ends=(2, 4, 4, 7, 10), queued=0),  # squareplus, float32
         "f10ba0fbb10af884": Cuts(ends=(2, 4, 5, 13, 14), queued=None),  # sigmoid, float32
         "69ba65ddbbf65827": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # silu, float32
@@ -101,8 +101,8 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "f6958241dbefc7a6": Cuts(ends=(6, 20, 32, 35), queued=None),  # bias+gelu.backward, float32
         "4f28555c4fa4150b": Cuts(ends=(7, 14, 23, 29), queued=None),  # bias+gelu_tanh.backward, float32
         "60fde3e92c184036": Cuts(ends=(6, 13, 16, 24), queued=3),  # bias+silu.backward, float32
-        "f3876b1ac1d63279": Cuts(ends=(3, 5, 15, 18, 30), queued=3),  # softplus, float64
-        "fbb4e4a1c149eee8": Cuts(ends=(3, 11, 15, 18, 30), queued=3),  # log_sigmoid, float64
+        "f3876b1ac1d63279": Cuts(ends=(2, 6, 11, 18, 30), queued=3),  # softplus, float64
+        "fbb4e4a1c149eee8": Cuts(ends=(4, 11, 16, 18, 30), queued=3),  # log_sigmoid, float64
         "1118f256b69c85a3": Cuts(ends=(3, 5, 11, 17, 25), queued=3),  # mish, float64
         "d0ebea7dcdfeb936": Cuts(ends=(2, 5, 8, 14), queued=3),  # sigmoid, float64
         "4335375aa6a364bd": Cuts(ends=(1, 5, 6, 10, 17, 20), queued=5),  # silu, float64
