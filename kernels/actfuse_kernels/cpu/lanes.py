@@ -10,6 +10,7 @@ from numba.core import cgutils
 
 from ..graph import Format, Program, Step, Value
 from ..graph.program import schedule
+from ..graph.value import transform
 from .target import Target
 
 BIT, I8, I16, I32, I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
@@ -112,6 +113,12 @@ class Lanes:
             merged = builder.icmp_signed("<", words, words.type(None))
         return builder.icmp_unsigned("!=", builder.bitcast(merged, ir.IntType(lanes)), ir.IntType(lanes)(0))
 
+    def all(self, mask: ir.Value) -> ir.Value:
+        return self.builder.not_(self.any(self.invert(mask)))
+
+    def invert(self, mask: ir.Value) -> ir.Value:
+        return self.builder.xor(mask, self.integer(1, width=1))
+
     def run(self, steps: Iterable[Step], values: MutableMapping[Value, ir.Value], *, rare: bool | None = None) -> None:
         """Emit `steps`, adding their results to `values`, which must hold the inputs and parameters.
 
@@ -129,20 +136,33 @@ class Lanes:
                 self.run(step.rare, values)
                 values[node] = _INSTRUCTIONS[node.op, node.kind](self, node, [values[arg] for arg in node.args])
 
-    def run_forked(self, program: Program, mask: Value, values: MutableMapping[Value, ir.Value]) -> None:
+    def run_forked(
+        self, program: Program, mask: Value, values: MutableMapping[Value, ir.Value], *, skips_usual: bool = False
+    ) -> None:
         """The outputs of a program whose rare cases share `mask`: an early test, and a copy of the rest on each side.
 
-        The usual side then keeps no registers for the rare one.
+        The usual side then keeps no registers for the rare one. `skips_usual` adds a side for when all lanes are rare.
         """
+        builder, after, sides = self.builder, self.builder.append_basic_block(), []
+
+        def side(lanes: Lanes, outputs: Sequence[Value], *, rare: bool) -> None:
+            inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
+            lanes.run(schedule(outputs), inner, rare=rare)
+            sides.append([(inner[node], builder.block) for node in outputs])
+            builder.branch(after)
+
+        def rare_value(node: Value) -> Value:
+            return node.args[1] if node.op == "rarely" and node.args[0] is mask else node
+
         self.run(schedule([mask], values), values)
-        sides = []
-        with self.builder.if_else(self.may_hold(mask, values), likely=False) as branches:
-            for branch, side, is_rare in zip(branches, (self.for_tails, self), (True, False), strict=True):
-                with branch:
-                    inner: ChainMap[Value, ir.Value] = ChainMap({}, values)
-                    side.run(program.steps, inner, rare=is_rare)
-                    sides.append((inner, self.builder.block))
-        values.update({node: self.merge(*((inner[node], end) for inner, end in sides)) for node in program.outputs})
+        with builder.if_then(self.may_hold(mask, values), likely=False):
+            if skips_usual:
+                with builder.if_then(self.all(values[mask])):
+                    side(self.for_tails, transform(program.outputs, rare_value), rare=True)
+            side(self.for_tails, program.outputs, rare=True)
+        side(self, program.outputs, rare=False)
+        builder.position_at_end(after)
+        values.update({node: self.merge(*results) for node, *results in zip(program.outputs, *sides, strict=True)})
 
     def _branch(self, step: Step, values: MutableMapping[Value, ir.Value]) -> ir.Value:
         mask, yes, no = step.value.args
@@ -209,7 +229,7 @@ _INSTRUCTIONS: dict[tuple[str, str], Instruction] = {
     ("le", "bool"): _plain("fcmp_ordered", "<="),
     ("eq", "bool"): _plain("fcmp_ordered", "=="),
     ("ne", "bool"): _plain("fcmp_unordered", "!="),
-    ("not", "bool"): lambda lanes, node, args: lanes.builder.xor(*args, lanes.integer(1, width=1)),
+    ("not", "bool"): lambda lanes, node, args: lanes.invert(*args),
     ("shl", "int"): lambda lanes, node, args: lanes.builder.shl(*args, lanes.integer(node.data)),
     ("shr", "int"): lambda lanes, node, args: lanes.builder.ashr(*args, lanes.integer(node.data)),
     ("to_bits", "int"): lambda lanes, node, args: lanes.builder.bitcast(*args, lanes.ints),
