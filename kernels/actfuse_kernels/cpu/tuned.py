@@ -55,12 +55,12 @@ CUTS: dict[tuple[str, int], dict[str, Cuts]] = {
         "38448908f346a7ed-bfloat16": Cuts(ends=(6, 12, 23, 30), queued=None),  # swiglu.backward, bfloat16
         "27e9ba67cd689e88": Cuts(ends=(2, 12, 12, 12, 17), queued=None),  # softplus, float32
         "ff9e2a000958d0d4": Cuts(ends=(2, 4, 12, 15), queued=2),  # log_sigmoid, float32
-        "91d8d3e4a89d386d": Cuts(ends=(2, 11, 12, 17), queued=2),  # mish, float32
+        "91d8d3e4a89d386d": Cuts(ends=(2, 8, 12, 18), queued=2),  # mish, float32
         "282aead95c0be911": Cuts(ends=(2, 4, 4, 7, 10), queued=0),  # squareplus, float32
         "f10ba0fbb10af884": Cuts(ends=(2, 4, 5, 13, 14), queued=None),  # sigmoid, float32
         "69ba65ddbbf65827": Cuts(ends=(2, 4, 5, 11, 14), queued=4),  # silu, float32
         "fc2c7e87f3aa4334": Cuts(ends=(4, 9, 9, 12, 18), queued=4),  # quick_gelu, float32
-        "3bede59bdc33632f": Cuts(ends=(1, 4, 6, 12, 15), queued=4),  # tanh, float32
+        "3bede59bdc33632f": Cuts(ends=(2, 2, 6, 11, 14, 16), queued=4),  # tanh, float32
         "8a4756a1d48495c6": Cuts(ends=(1, 1, 12, 16), queued=3),  # softcap, float32
         "954dbc44c3274677": Cuts(ends=(2, 5, 10, 22), queued=3),  # tanh_shrink, float32
         "d6d8f4776cc73b2c": Cuts(ends=(1, 6, 14, 27), queued=None),  # gelu, float32
