@@ -162,15 +162,16 @@ _SOFTMAX = Suite(
     ],
 )
 
+_MEDIAN_RUN = "The published figures are the median of five runs, ranked by their lowest mean: {}."
+"""The range changes when a suite is retimed."""
+
 SUITES = {
     "nine": _NINE,
-    "nine-zen4": replace(  # the note is about the published figures, so it changes when they are retimed
-        _on_zen4(_NINE),
-        note="The published figures are the median of five runs, ranked by their lowest mean: 2.84 to 2.87.",
-    ),
+    "nine-zen4": replace(_on_zen4(_NINE), note=_MEDIAN_RUN.format("2.84 to 2.87")),
     "nine-no-avx512": replace(
         _without_avx512(_NINE),
-        note="No library is restricted here, unlike in `avx2`, so this suite runs only on such a processor.",
+        note="No library is restricted here, unlike in `avx2`, so this suite runs only on such a processor. "
+        + _MEDIAN_RUN.format("2.90 to 2.99"),
     ),
     "nine-intel": replace(_NINE, title="The nine, float32 forward, on Intel", runs_on=lambda threads: _on_intel()),
     "float64": _forward_in("float64", "Errors here are distances from a float64 reference, which errs too."),
