@@ -100,8 +100,8 @@ def test_subnormals_in_any_input_keep_their_bits_in_place(target, dtype):
 
 def test_every_input_is_sampled_for_subnormals():
     def loads(operation):
-        sampler = next(block for block in span_for(operation, "float32", ZEN5).blocks if "fcmp uge" in str(block))
-        return str(sampler).count("fcmp uge")
+        sampler = next(block for block in span_for(operation, "float32", ZEN5).blocks if "fcmp olt" in str(block))
+        return str(sampler).count("fcmp olt")
 
     assert [loads(operation) for operation in (SILU, gated.swiglu, gated.swiglu.gradient())] == [1, 2, 3]
 

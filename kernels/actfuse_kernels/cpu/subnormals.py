@@ -33,8 +33,8 @@ def found_at(frame: Frame, leaf: Value, index: ir.Value) -> ir.Value:
     lanes, builder = frame.lanes(1), frame.builder
     size = lanes.call("fabs", storage.load(lanes, frame.arrays[leaf], frame.address(leaf.data, index)))
     limit = lanes.constant(HEADROOM * lanes.format.smallest_normal**0.5)
-    some_larger = lanes.any(builder.fcmp_unordered(">=", size, limit))
-    return builder.and_(builder.not_(some_larger), lanes.any(builder.fcmp_ordered(">", size, lanes.constant(0))))
+    all_small = lanes.all(builder.fcmp_ordered("<", size, limit))
+    return builder.and_(all_small, lanes.any(builder.fcmp_ordered(">", size, lanes.constant(0))))
 
 
 def lanes_for(frame: Frame) -> Lanes:
