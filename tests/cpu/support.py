@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from actfuse_kernels.cpu import pool
+from actfuse_kernels.cpu.direction import ALIAS_BYTES
 from actfuse_kernels.cpu.entry import entry as enter
 from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import MachineCode, Target, host
@@ -30,6 +31,14 @@ def between_unreadable_pages():
     inside = memory[1:-1].reshape(-1)
     inside[:] = normal(inside.size, scale=1)
     return inside
+
+
+def placed(values, address):
+    """A copy of a vector amid zeros, which starts at this address modulo 64 KiB."""
+    memory = np.zeros(values.nbytes + ALIAS_BYTES, np.uint8)
+    copy = memory[(address - memory.ctypes.data) % ALIAS_BYTES :][: values.nbytes].view(values.dtype)
+    copy[:] = values
+    return copy
 
 
 def span_for(operation, dtype, target, large=None):

@@ -9,7 +9,7 @@ from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
 from tests.cpu.spans import Span, queued_or_not, sprinkled
-from tests.cpu.support import between_unreadable_pages, host_and_avx2
+from tests.cpu.support import between_unreadable_pages, host_and_avx2, placed
 from tests.support import DTYPES, assert_same_bits, normal
 
 RELU, SILU = (ACTIVATIONS[name].formula.plain for name in ("relu", "silu"))
@@ -27,8 +27,7 @@ def forward_and_turning(*arguments, **options):
 
 def trailing(x, gap=512):
     """Room for a result, `gap` bytes after x to the processor's eye."""
-    memory = np.zeros(x.nbytes + direction.ALIAS_BYTES, np.uint8)
-    return memory[(x.ctypes.data + gap - memory.ctypes.data) % direction.ALIAS_BYTES :][: x.nbytes].view(x.dtype)
+    return placed(np.zeros_like(x), x.ctypes.data + gap)
 
 
 def runs_backward(kernel, gap, size=8192):

@@ -64,7 +64,7 @@ def test_any_operands_keep_their_bits_in_place(target, operation, dtypes, defaul
 def test_a_large_call_may_have_its_outputs_at_any_distance(target, stream):
     plain, quick = both_spans(gated.swiglu.gradient(), ["float32"] * 3, target, large=Large())
     inputs, memory = [sprinkled(8192, "float32", seed) for seed in range(3)], np.empty(20_000, "float32")
-    for gap in range(17):  # only at 0 and 16 can both be streamed
+    for gap in range(17):  # only at 0 and 16 are both aligned for streaming
         out = [memory[:8192], memory[8192 + gap :][:8192]]
         assert_same_bits(quick(*inputs, out=out, stream=stream), plain(*inputs))
 

@@ -38,8 +38,8 @@ def test_contiguous_arrays_keep_their_bits(silu):
 @pytest.mark.parametrize("fetches", [False, True])
 def test_outputs_are_either_fetched_or_streamed(fetches):
     assembly = SKYLAKE.assembly(span_for(gated.swiglu, "float32", SKYLAKE, Large(fetches_outputs=fetches)).module)
-    used = {name for name in ("prefetchw", "prefetcht0", "prefetcht1", "vmovnt", "sfence") if name in assembly}
-    assert used == ({"prefetchw", "prefetcht0"} if fetches else {"prefetcht1", "vmovnt", "sfence"})
+    used = {name for name in ("prefetchw", "prefetcht0", "prefetcht1", "vmovnt") if name in assembly}
+    assert used == ({"prefetchw", "prefetcht0"} if fetches else {"prefetcht1", "vmovnt"})
 
 
 @pytest.mark.parametrize(
@@ -48,6 +48,7 @@ def test_outputs_are_either_fetched_or_streamed(fetches):
 def test_zen4_does_not_prefetch_while_it_streams(monkeypatch, is_zen4, streams, prefetches):
     spans = []
     monkeypatch.setattr(Target, "is_zen4", is_zen4)
+    monkeypatch.setattr(Target, "is_zen3", False)
     monkeypatch.setattr(Target, "is_skylake", False)
     monkeypatch.setattr(launch, "PREFETCH_FROM_BYTES", 0)
     monkeypatch.setattr(launch, "STREAM_FROM_BYTES", 0)

@@ -6,12 +6,11 @@ start..stop, taken from its end.
 """
 
 from collections.abc import Callable
-from functools import reduce
 
 from llvmlite import ir
 
 from .frame import Frame, JoinedRows
-from .lanes import BIT, I64, Lanes
+from .lanes import I64, Lanes
 
 ALIAS_BYTES = 1 << 16
 SLOW_GAPS = range(64, 1024)
@@ -28,8 +27,7 @@ def quicker_way(frame: Frame, stretch: Stretch) -> Stretch:
     if not _may_turn(frame):
         return stretch
     builder, (start, stop) = frame.builder, stretch
-    slow_pairs = (_trails(frame, output, leaf.data) for leaf in frame.arrays for output in frame.outputs)
-    is_slow = reduce(builder.or_, slow_pairs, BIT(False))
+    is_slow = frame.trails([leaf.data for leaf in frame.arrays], SLOW_GAPS, ALIAS_BYTES)
     is_long = builder.icmp_signed(">=", builder.sub(stop, start), I64(TURN_FROM))
     return _turned_if(builder, builder.and_(is_slow, is_long), stretch)
 
@@ -52,14 +50,6 @@ def places(frame: Frame, lanes: Lanes, start: ir.Value) -> Callable[[ir.Value], 
 
 def _may_turn(frame: Frame) -> bool:
     return frame.target.is_zen4 and not isinstance(frame, JoinedRows)
-
-
-def _trails(frame: Frame, output: int, array: int) -> ir.Value:
-    if frame.elements[output].size != frame.elements[array].size:  # the gap changes with every step
-        return BIT(False)
-    builder = frame.builder
-    beyond = builder.sub(builder.sub(frame.words[output], frame.words[array]), I64(SLOW_GAPS.start))
-    return builder.icmp_unsigned("<", builder.and_(beyond, I64(ALIAS_BYTES - 1)), I64(len(SLOW_GAPS)))
 
 
 def _is_turned(builder: ir.IRBuilder, start: ir.Value) -> ir.Value:

@@ -17,7 +17,7 @@ from ..plan import MAX_ARGUMENTS
 from .float_mode import enter_ieee_mode, leave_ieee_mode
 from .lanes import I64
 from .loops import count_up
-from .routine import EXTENT, ROUTINE, Table, Words, invoke
+from .routine import EXTENT, Table, Words, invoke, perform
 
 Argument = Any
 """A NumPy array, an address as an `int`, or a scalar as a `float`; no subclass of the last two."""
@@ -77,7 +77,7 @@ def _enter(team: Words, table: Words, arguments: Words) -> None:
     if team[0]:
         invoke(team[0], (team, table, arguments))
     else:
-        invoke(table[ROUTINE], (table, arguments, 0, table[EXTENT]))
+        perform(table, arguments, 0, table[EXTENT])
     leave_ieee_mode(saved)
 
 

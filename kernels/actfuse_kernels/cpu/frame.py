@@ -1,6 +1,7 @@
 """A routine under construction: its arguments, and a program's leaves as vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -8,7 +9,7 @@ from llvmlite import ir
 from ..graph import Program, Value
 from ..plan import SCALAR, Element
 from . import storage
-from .lanes import I64, Lanes
+from .lanes import BIT, I64, Lanes
 from .routine import IR_SIGNATURE
 from .target import Target
 
@@ -86,6 +87,19 @@ class Frame:
         distance = builder.and_(builder.neg(address), I64(storage.CACHE_LINE - 1))
         is_long = builder.icmp_signed(">=", count, I64(ALIGN_FROM))
         return builder.select(is_long, builder.udiv(distance, I64(self.elements[array].size)), I64(0))
+
+    def trails(self, arrays: Iterable[int], gaps: range, modulus: int) -> ir.Value:
+        """Whether some output lies one of these `gaps` after another of these arrays, modulo a power of two.
+
+        Only elements of one size count, since other gaps change with every step.
+        """
+        builder, found = self.builder, BIT(False)
+        for array, output in product(arrays, self.outputs):
+            if array != output and self.elements[array].size == self.elements[output].size:
+                beyond = builder.sub(builder.sub(self.words[output], self.words[array]), I64(gaps.start))
+                within = builder.icmp_unsigned("<", builder.and_(beyond, I64(modulus - 1)), I64(len(gaps)))
+                found = builder.or_(found, within)
+        return found
 
     def address(self, array: int, index: ir.Value) -> ir.Value:
         return self.builder.add(self.words[array], self.builder.mul(index, I64(self.elements[array].size)))

@@ -16,7 +16,7 @@ from .span import build_span
 from .storage import CACHE_LINE
 from .target import MachineCode, Target, host
 from .walker import MAX_DIRECT_TILE, Access, Grid
-from .writer import PREFETCH_BYTES, Large
+from .writer import PREFETCH_BYTES, PREFETCH_BYTES_ON_ZEN3, Large
 
 Launch = Callable[[tuple[Argument, ...]], None]
 """Takes the inputs, the outputs and the parameters. The program that it was made from must be kept alive."""
@@ -66,9 +66,9 @@ def bytes_touched(plan: Plan) -> int:
 
 
 def traffic_of(plan: Plan, fresh: bool) -> Traffic:
-    touched = bytes_touched(plan)
+    touched, ahead = bytes_touched(plan), PREFETCH_BYTES_ON_ZEN3 if host().is_zen3 else PREFETCH_BYTES
     # The system has just zeroed a fresh page, which leaves it in the cache.
-    return Traffic(touched >= STREAM_FROM_BYTES and not fresh, PREFETCH_BYTES * (touched >= PREFETCH_FROM_BYTES))
+    return Traffic(touched >= STREAM_FROM_BYTES and not fresh, ahead * (touched >= PREFETCH_FROM_BYTES))
 
 
 def prepare_map(program: Program, plan: Plan, *, fresh: bool) -> Launch:

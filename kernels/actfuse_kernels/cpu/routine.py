@@ -15,7 +15,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .lanes import I64
+from .lanes import BIT, I64, call_intrinsic
+from .target import host
 
 ROUTINE = 0
 EXTENT = 1
@@ -77,6 +78,20 @@ def invoke(_: Any, address: Any, args: Any) -> Any:
         builder.call(builder.inttoptr(values[0], kind.as_pointer()), unpacked)
 
     return types.void(types.int64, args), emit
+
+
+@primitive
+def perform(_: Any, table: Any, arguments: Any, start: Any, stop: Any) -> Any:
+    """Run a table's routine, and let other threads see what it streamed. A fence for each tile would cost a tenth."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        routine, streams = (builder.load(builder.gep(values[0], [I64(field)])) for field in (ROUTINE, STREAM))
+        builder.call(builder.inttoptr(routine, IR_SIGNATURE.as_pointer()), values)
+        if host().is_x86:
+            with builder.if_then(builder.trunc(streams, BIT), likely=False):
+                call_intrinsic(builder, "x86.sse.sfence", ir.VoidType())
+
+    return types.void(table, arguments, types.int64, types.int64), emit
 
 
 @primitive

@@ -47,16 +47,18 @@ def build_span(
 
     leader = frame.outputs[0]
     body_start = builder.add(start, frame.to_cache_line(frame.address(leader, start), leader, builder.sub(stop, start)))
-    body_stop = builder.add(body_start, builder.and_(builder.sub(stop, body_start), I64(-lanes.width)))
+    writer = Writer(frame, large, streaming_from(frame, body_start, large))
+    step = max(lanes.width, writer.unit)
+    body_stop = builder.add(body_start, builder.and_(builder.sub(stop, body_start), I64(-step)))
 
+    writer.prefetch_tail(body_stop, stop)
     frame.call(edge, start, body_start)
-    scalars, writer = frame.scalars(lanes), Writer(frame, large, streaming_from(frame, body_start, large))
+    scalars = frame.scalars(lanes)
     with _without_subnormals(frame, (body_start, body_stop), edge) as ordinary:
         # From memory, running backward costs about as much as it could save.
         stretch = ordinary if large else direction.quicker_way(frame, ordinary)
         with _left_by_pipeline(frame, stretch, edge, writer) as rest:
             _plain_loop(frame, lanes, scalars, writer, rest)
-    writer.finish()
     frame.call(edge, body_stop, stop)
     builder.ret_void()
     return frame.function
@@ -128,7 +130,11 @@ def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, writer: W
     with builder.if_then(builder.icmp_signed("<=", next_try, stop)):
         reached = frame.call(routine, first, stop)
         whole_steps = rounded_up(reached, frame.wide_lanes().width)
-        frame.call(edge, *direction.forward(frame, (reached, whole_steps)))
+        if quick.block < writer.unit:  # the pipeline may stop within a line, which `edge` would not go on streaming
+            lanes = frame.lanes(1).for_tails
+            _plain_loop(frame, lanes, frame.scalars(lanes), writer, (reached, whole_steps))
+        else:
+            frame.call(edge, *direction.forward(frame, (reached, whole_steps)))
         tried = builder.block
     rest = scalar.merge((first, body), (whole_steps, tried))
     past_rare_case = rounded_up(builder.add(rest, I64(quick.depth)), WIDEST_STEP)

@@ -12,7 +12,7 @@ from numba.core import types
 
 from .float_mode import enter_ieee_mode, leave_ieee_mode
 from .lanes import I32, call_intrinsic
-from .routine import EXTENT, GRAIN, ROUTINE, WORDS, Words, address_of, invoke, native, pointer, primitive
+from .routine import EXTENT, GRAIN, WORDS, Words, address_of, invoke, native, perform, pointer, primitive
 from .target import host
 
 # A team is an int64 array. What different threads write lies two cache lines apart.
@@ -88,7 +88,7 @@ def _work(team: Words, member: int) -> None:
                 table = pointer(team[TABLE], np.int64)
                 start = (team[PIECES] * (owner + 1) // team[ACTIVE] - ticket) * table[GRAIN]
                 stop = min(start + taken * table[GRAIN], table[EXTENT])
-                invoke(table[ROUTINE], (table, pointer(team[ARGUMENTS], np.int64), start, stop))
+                perform(table, pointer(team[ARGUMENTS], np.int64), start, stop)
                 done += taken
     if done:
         _add(team, UNFINISHED, -done)
@@ -97,7 +97,7 @@ def _work(team: Words, member: int) -> None:
 def share(team: Words, table: Words, arguments: Words) -> None:
     """Run a routine with the team, or alone if another caller has the team."""
     if not _replace(team, BUSY, 0, 1):
-        invoke(table[ROUTINE], (table, arguments, 0, table[EXTENT]))
+        perform(table, arguments, 0, table[EXTENT])
         return
     pieces = (table[EXTENT] + table[GRAIN] - 1) // table[GRAIN]
     active = min(pieces, team[SIZE])

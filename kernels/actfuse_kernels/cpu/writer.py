@@ -7,10 +7,19 @@ from llvmlite import ir
 
 from . import storage
 from .frame import Frame, JoinedRows
-from .lanes import BIT, I64, Lanes, call_intrinsic
+from .lanes import BIT, I64, Lanes
 from .routine import AHEAD, STREAM
 
-PREFETCH_BYTES = 4096
+PAGE = 4096
+PREFETCH_BYTES = PAGE
+PREFETCH_BYTES_ON_ZEN3 = 3072
+"""Large arrays mostly lie whole pages apart, and there a prefetch is slow if its address ends like a store's."""
+MAX_STREAMED_IN_PARTS = 4
+"""Outputs. A line that is streamed in parts waits in a buffer, and a core has few."""
+STALL_BYTES = 128
+"""On Zen 3, streaming stalls if an output lies less than this after another array, modulo a page."""
+TRIVIAL_PROGRAM = 10
+"""Up to so many steps, streaming gains even if it stalls on an input."""
 
 
 class Large(NamedTuple):
@@ -28,12 +37,20 @@ def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Val
     """Whether the steps from `start` on stream their results: a value at run time, or False if they never do."""
     if large is None or large.fetches_outputs:
         return False
+    if len(frame.outputs) > MAX_STREAMED_IN_PARTS and not frame.target.has("avx512f"):
+        return False
     builder = frame.builder
     streaming = builder.trunc(frame.field(STREAM), BIT)
     for output in frame.outputs:
         offset = builder.and_(frame.address(output, start), I64(storage.CACHE_LINE - 1))
         streaming = builder.and_(streaming, builder.icmp_unsigned("==", offset, I64(0)))
-    return streaming
+    return builder.and_(streaming, builder.not_(_would_stall(frame))) if frame.target.is_zen3 else streaming
+
+
+def _would_stall(frame: Frame) -> ir.Value:
+    inputs = [leaf.data for leaf in frame.arrays] if len(frame.program.steps) > TRIVIAL_PROGRAM else []
+    after_input = frame.trails(inputs, range(1, STALL_BYTES), PAGE)
+    return frame.builder.or_(after_input, frame.trails(frame.outputs, range(STALL_BYTES), PAGE))
 
 
 class Writer:
@@ -44,6 +61,12 @@ class Writer:
         if large:
             self._ahead = frame.field(AHEAD)
             self._next_tiles = {slot: frame.word(2 * frame.argument_count + 1 + slot) for slot in large.every_second}
+
+    @property
+    def unit(self) -> int:
+        """So many elements must all be streamed or none: a cache line that gets both kinds of store is very slow."""
+        sizes = (self._frame.elements[array].size for array in self._frame.outputs)
+        return storage.CACHE_LINE // min(sizes) if self.streaming else 1
 
     def write(self, lanes: Lanes, index: ir.Value, outputs: Sequence[ir.Value], mask: ir.Value | None = None) -> None:
         frame, builder = self._frame, self._frame.builder
@@ -69,6 +92,14 @@ class Writer:
                 with branch:
                     store_all(streams=streams)
 
+    def prefetch_tail(self, start: ir.Value, stop: ir.Value) -> None:
+        """A span's tail is not streamed. On Zen 3 its stores would wait for memory, and hold up the next row's."""
+        frame, builder = self._frame, self._frame.builder
+        if self.streaming and frame.target.is_zen3:
+            with builder.if_then(builder.icmp_signed("<", start, stop)):
+                for array in frame.outputs:
+                    storage.prefetch(builder, frame.address(array, start), 1)
+
     def _prefetch(self, lanes: Lanes, index: ir.Value, large: Large) -> None:
         frame, builder = self._frame, self._frame.builder
         level = 1 if large.fetches_outputs or isinstance(frame, JoinedRows) else 2
@@ -82,9 +113,3 @@ class Writer:
         for array in frame.outputs if large.fetches_outputs else ():
             coming = builder.add(frame.address(array, index), I64(PREFETCH_BYTES))
             storage.prefetch(builder, coming, lanes.width * frame.elements[array].size, level=1, to_write=True)
-
-    def finish(self) -> None:
-        """Make streamed results visible to other threads."""
-        if self.streaming and self._frame.target.is_x86:
-            with self._frame.builder.if_then(self.streaming):
-                call_intrinsic(self._frame.builder, "x86.sse.sfence", ir.VoidType())
