@@ -1,5 +1,6 @@
 """What races what, on which input. Each public function builds the case for one row of a table."""
 
+import itertools
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -216,6 +217,30 @@ def packed(name: str, shape: tuple[int, int]) -> Case:
     function, halves = getattr(af, name), af.split_gate(normal(shape), layout="gate_first")
     operands = {ACTFUSE: halves, BASELINE: [aligned(half) for half in halves]}
     return Case({who: Contestant(partial(function, *pair)) for who, pair in operands.items()})
+
+
+def streamed(name: str, size: int, *, backward: bool, gap: int = 0, width: int | None = None) -> Case:
+    """A gated unit with `out=`. Its arrays lie `gap` bytes apart in a page, and may be halves of `width`-wide rows."""
+    function = getattr(af, name).backward if backward else getattr(af, name)
+
+    def contestant(gap: int, width: int | None) -> Contestant:
+        places = itertools.count(16, gap)  # malloc starts a large block 16 bytes into a page
+
+        def new(size: int, seed: int) -> Array:
+            return aligned(normal(size, seed=seed), modulus=4096, remainder=next(places))
+
+        def one(seed: int) -> Array:
+            return new(size, seed).reshape(-1, width // 2) if width else new(size, seed)
+
+        def pair() -> tuple[Array, ...]:
+            if width:
+                return af.split_gate(new(2 * size, 0).reshape(-1, width), layout="gate_first")
+            return one(0), one(1)
+
+        operands = (one(2), *pair()) if backward else pair()
+        return Contestant(partial(function, *operands, out=pair() if backward else one(2)))
+
+    return Case({ACTFUSE: contestant(gap, width), BASELINE: contestant(768, None)})
 
 
 def rows(name: str, shape: tuple[int, int], axis: int) -> Case:

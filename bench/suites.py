@@ -34,6 +34,12 @@ PIECEWISE = (
 CORE = ("softplus", "log_sigmoid", "sigmoid", "silu", "tanh", "elu", *PIECEWISE)
 THREADS = (1, 2)
 ODD_FACTORS = {"subnormal": 1e-40, "tiny": 1e-25, "NaN": np.nan, "large": 1e11, "huge": 1e30, "wide": 10}
+STREAMED_CASES = {
+    "whole pages apart": {},
+    "16 bytes more": {"gap": 16},
+    "halves of 1,536-wide rows": {"width": 1536},
+    "halves of 2,048-wide rows": {"width": 2048},
+}
 
 
 @dataclass(frozen=True)
@@ -199,6 +205,20 @@ SUITES = {
         note=f"{_LARGE.note} For these figures the allocator placed `out`; a new run keeps it apart from the input.",
     ),
     "large-zen4": _on_zen4(_LARGE),
+    "streamed": Suite(
+        "Gated units beyond the cache, float32 with out=",
+        ("swiglu", "geglu"),
+        {
+            f"{direction}, {case}": partial(cases.streamed, size=3 << 22, backward=direction == "backward", **options)
+            for direction in ("forward", "backward")
+            for case, options in STREAMED_CASES.items()
+        },
+        [],
+        "3 × 2^22 elements. Large arrays usually lie whole pages apart, or 16 bytes more if they come from the heap. "
+        "Each case is held against contiguous arrays that start 768 bytes apart in a page.",
+        {"÷ staggered": cost},
+        baseline="staggered",
+    ),
     "layouts": Suite(
         "Layouts, float32",
         ("sigmoid", "silu", "gelu"),
