@@ -32,8 +32,7 @@ def trailing(x, gap=512):
 
 def runs_backward(kernel, gap, size=8192):
     """Only then is an input read before an output that truly overlaps its end has spoilt it."""
-    memory = normal(size + 1024, scale=1)
-    memory = memory[-memory.ctypes.data % 64 // 4 :]
+    memory = placed(normal(size + 1024, scale=1), 0)
     x = memory[:size]
     (expected,) = kernel(x.copy())
     return np.array_equal(kernel(x, out=[memory[gap // 4 :][:size]])[0], expected)

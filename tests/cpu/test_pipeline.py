@@ -15,7 +15,7 @@ from actfuse_kernels.graph import Operation, rarely
 from actfuse_kernels.plan import SCALAR
 from tests.cpu.processors import ARM, AVX2, EMERALD_RAPIDS, GENERIC, SKYLAKE, ZEN3, ZEN4, ZEN5
 from tests.cpu.spans import Span, both_spans, queued_or_not, sprinkled
-from tests.cpu.support import between_unreadable_pages, host_and_avx2, on_x86, span_for
+from tests.cpu.support import between_unreadable_pages, host_and_avx2, on_x86, placed, span_for
 from tests.support import DTYPES, assert_same_bits, normal
 from tools.tune import Kernel
 
@@ -63,8 +63,9 @@ def test_any_operands_keep_their_bits_in_place(target, operation, dtypes, defaul
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_large_call_may_have_its_outputs_at_any_distance(target, stream):
     plain, quick = both_spans(gated.swiglu.gradient(), ["float32"] * 3, target, large=Large())
-    inputs, memory = [sprinkled(8192, "float32", seed) for seed in range(3)], np.empty(20_000, "float32")
-    for gap in range(17):  # only at 0 and 16 are both aligned for streaming
+    inputs = [placed(sprinkled(8192, "float32", seed), 2048) for seed in range(3)]
+    memory = placed(np.empty(20_000, "float32"), 16)
+    for gap in range(33):  # both can be streamed at 0, 16 and 32; on Zen 3, only at 32
         out = [memory[:8192], memory[8192 + gap :][:8192]]
         assert_same_bits(quick(*inputs, out=out, stream=stream), plain(*inputs))
 

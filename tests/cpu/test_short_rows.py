@@ -13,7 +13,7 @@ from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.graph import FLOAT32
 from actfuse_kernels.plan import Element, Layout, plan_loop
 from tests.cpu.processors import ZEN3, ZEN5
-from tests.cpu.support import between_unreadable_pages
+from tests.cpu.support import between_unreadable_pages, placed
 from tests.support import DTYPES, assert_same_bits, mixed_values, normal
 
 
@@ -109,8 +109,7 @@ def test_a_streamed_output_may_have_any_pitch(monkeypatch, swiglu, pitch):
     monkeypatch.setattr(launch, "STREAM_FROM_BYTES", 0)
     monkeypatch.setattr(launch, "PREFETCH_TILES_FROM_BYTES", 0)
     gate, up = af.split_gate(normal((500, 256)), layout="gate_first")
-    memory = np.zeros(500 * pitch + 16, "float32")
-    out = memory[-memory.ctypes.data % 64 // 4 :][: 500 * pitch].reshape(500, pitch)[:, :128]
+    out = placed(np.zeros(500 * pitch, "float32"), 0).reshape(500, pitch)[:, :128]
     assert_same_bits(swiglu(gate, up, out=out), af.swiglu(gate.copy(), up.copy()))
 
 
