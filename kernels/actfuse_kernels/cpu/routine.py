@@ -82,7 +82,7 @@ def invoke(_: Any, address: Any, args: Any) -> Any:
 
 @primitive
 def perform(_: Any, table: Any, arguments: Any, start: Any, stop: Any) -> Any:
-    """Run a table's routine, and let other threads see what it streamed. A fence for each tile would cost a tenth."""
+    """Run a table's routine, and let other threads see what it streamed. A fence for each tile slows short rows."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
         routine, streams = (builder.load(builder.gep(values[0], [I64(field)])) for field in (ROUTINE, STREAM))
