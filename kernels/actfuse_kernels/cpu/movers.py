@@ -3,6 +3,8 @@
 A mover is `void(array, buffer, rows, columns, row_stride, column_stride)`, with addresses and strides in bytes.
 """
 
+from itertools import zip_longest
+
 from llvmlite import ir
 
 from . import storage
@@ -14,11 +16,17 @@ from .walker import Grid
 IR_SIGNATURE = ir.FunctionType(ir.VoidType(), [I64] * 6)
 MIN_SQUARE, MAX_SQUARE = 4, 16
 """The sides of the squares that are transposed in registers. Smaller ones gain nothing."""
+MAX_INTERLEAVED = 8
+"""Rows. With more, LLVM's shuffles can take longer than squares do."""
+MAX_INTERLEAVED_BITS = 256
+"""Wider registers have not been timed."""
 
 
 def copier(grid: Grid, array: int, size: int, *, to_buffer: bool) -> int:
     """A mover that copies an array's elements of `size` bytes."""
     row_stride, column_stride = (grid.strides[array][axis] for axis in (grid.row_axis, grid.column_axis))
+    if is_packed(grid, array, size) and 1 < grid.rows <= MAX_INTERLEAVED:
+        return _interleaver(size, grid.rows, to_buffer).address
     step, remainder = divmod(column_stride, size)
     vector_steps = (-1, 0, 1, 2) if to_buffer or not host().masked_stores_are_slow else (-1, 0, 1)
     if step in vector_steps and not remainder:
@@ -27,6 +35,12 @@ def copier(grid: Grid, array: int, size: int, *, to_buffer: bool) -> int:
     if row_stride == size and side >= MIN_SQUARE:
         return _transposer(size, 1 << side.bit_length() - 1, to_buffer).address
     return _copier(size, None, to_buffer).address
+
+
+def is_packed(grid: Grid, array: int, size: int) -> bool:
+    """Whether every tile is one stretch of memory, with one whole column after another."""
+    strides, height = grid.strides[array], grid.shape[grid.row_axis]
+    return grid.rows == height and (strides[grid.row_axis], strides[grid.column_axis]) == (size, height * size)
 
 
 class _Mover:
@@ -69,6 +83,38 @@ def _copier(size: int, step: int | None, to_buffer: bool) -> MachineCode:
                 (_gather if to_buffer else _spread)(builder, *mover.places(row, column), kind, step)
         mover.finish_row(row, in_vectors)
     return mover.compiled()
+
+
+@compiled_once
+def _interleaver(size: int, rows: int, to_buffer: bool) -> MachineCode:
+    """For an array that `is_packed`, with so few rows that shuffling whole registers beats transposing squares."""
+    mover, lanes = _Mover(size, to_buffer), min(host().register_bits, MAX_INTERLEAVED_BITS) // (8 * size)
+    builder, kind = mover.builder, ir.VectorType(mover.word, lanes)
+    in_vectors = builder.and_(mover.columns, I64(-lanes))
+    with count_up(builder, I64(0), in_vectors, lanes) as column:
+        in_array, _ = mover.places(I64(0), column)
+        in_buffer = [mover.places(I64(row), column)[1] for row in range(rows)]
+        if to_buffer:
+            packed = storage.load_bits(builder, ir.VectorType(mover.word, rows * lanes), in_array)
+            for row, target in enumerate(in_buffer):
+                storage.store(builder, _shuffle(builder, packed, list(range(row, rows * lanes, rows))), target)
+        else:
+            by_row = _concatenated(builder, [storage.load_bits(builder, kind, source) for source in in_buffer])
+            order = [row * lanes + lane for lane in range(lanes) for row in range(rows)]
+            storage.store(builder, _shuffle(builder, by_row, order), in_array)
+    with count_up(builder, I64(0), mover.rows, 1) as row:
+        mover.finish_row(row, in_vectors)
+    return mover.compiled()
+
+
+def _concatenated(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value:
+    """One after another, padded to a power of two."""
+    while len(vectors) > 1:
+        kind = vectors[0].type
+        both = ir.VectorType(I32, 2 * kind.count)(list(range(2 * kind.count)))
+        pairs = zip_longest(vectors[::2], vectors[1::2], fillvalue=kind(ir.Undefined))
+        vectors = [builder.shuffle_vector(*pair, both) for pair in pairs]
+    return vectors[0]
 
 
 @compiled_once

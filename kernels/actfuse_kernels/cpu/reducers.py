@@ -1,7 +1,4 @@
-"""A row's running maximum or sum: in registers during a tile, and in the block's state between tiles.
-
-The state has two planes for each reduction, with one entry a row: the value, and a float64 sum's rounding error.
-"""
+"""A row's running maximum or sum: in registers during a tile, and in the block's state between tiles."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -11,15 +8,7 @@ from llvmlite import ir
 from ..graph import FLOAT64, Format
 from . import storage
 from .lanes import FLOATS, I32, I64, Lanes
-
-MAX_BLOCK = 1024
-"""The most rows in a block."""
-OVERHANG = 16
-"""A vector of the state may reach this far past the last row."""
-PLANE = MAX_BLOCK + OVERHANG
-MAX_REDUCTIONS = 5
-DOUBTED = 2 * MAX_REDUCTIONS * PLANE
-"""The word after the planes: whether the stage's `doubt` held for a row."""
+from .state import PLANE
 
 
 class Reducer:

@@ -117,11 +117,10 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 def stack_words(count: int) -> Any:
-    """A primitive that gives `count` words on the caller's stack, starting on a cache line."""
+    """A primitive that gives `count` words on the caller's stack, starting on a cache line. Not for use in a loop."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        with builder.goto_entry_block():
-            words = builder.alloca(I64, count)
+        words = builder.alloca(I64, count)
         words.align = 64
         return words
 

@@ -15,13 +15,14 @@ from ..graph import Program, Step, Value
 from ..graph.program import schedule
 from ..graph.rows import SUMS, Stage
 from ..graph.value import walk
-from ..plan import SCALAR, Element
+from ..plan import Element
 from . import storage
 from .frame import Frame
 from .lanes import BIT, I64, Lanes
 from .loops import Bounds, count_up, fold
-from .reducers import DOUBTED, REDUCERS, Reducer
+from .reducers import REDUCERS, Reducer
 from .routine import AHEAD
+from .state import ASIDE, ASIDE_PITCH, DOUBTED
 from .target import Target
 
 Values = dict[Value, ir.Value]
@@ -38,7 +39,14 @@ class Walk(NamedTuple):
     """In a wide step."""
     even: bool
     """Whether the columns are few, and whole wide steps. Leaving out the code for edges then saves a fifth."""
-    prefetches: bool
+    leader: int
+    """The array whose cache lines the steps follow."""
+    carries_aside: bool
+    """Whether a value waits for later stages in the block's state. Otherwise it waits in the output."""
+    fetches_ahead: tuple[int, ...]
+    """The arrays that are prefetched, by the table's AHEAD."""
+    fetches_next_tile: tuple[int, ...]
+    """Those that pass through a buffer, and whose next tile is one stretch of memory."""
 
 
 def build_stage(
@@ -62,13 +70,19 @@ class _StageBuilder:
         self.state, self.columns = frame.word(frame.argument_count), frame.word(frame.argument_count + 1)
         self.pitches = [frame.word(frame.argument_count + 2 + array) for array in range(len(frame.elements))]
         self.rows = self.builder.udiv(frame.function.args[3], self.columns)
-        inputs = [array for array in self.stage.inputs if frame.elements[array].dtype != SCALAR]
-        self.prefetched = inputs + list(frame.outputs) * self.stage.touches_output if walk.prefetches else []
+        self.next_tiles = {array: frame.word(2 * frame.argument_count + 3 + array) for array in walk.fetches_next_tile}
+        self.aside_pitch = storage.load_bits(self.builder, I64, self.in_state(ASIDE_PITCH))
         along_columns = frame.field(AHEAD)
         is_given = self.builder.icmp_unsigned("!=", along_columns, I64(0))
         self.ahead = [
             self.builder.select(is_given, along_columns, self.builder.mul(self.rows, p)) for p in self.pitches
         ]
+
+    def in_state(self, word: int) -> ir.Value:
+        return self.builder.add(self.state, I64(8 * word))
+
+    def address(self, array: int, row: ir.Value, column: ir.Value) -> ir.Value:
+        return self.builder.add(self.frame.address(array, column), self.builder.mul(row, self.pitches[array]))
 
     def reducer(self, node: Value, lanes: Lanes) -> Reducer:
         return REDUCERS[node.op](lanes, self.state, self.all_reductions.index(node))
@@ -87,7 +101,7 @@ class _StageBuilder:
             return [builder.or_(so_far[0], builder.and_(values[doubt], lanes.before(count, row)))]
 
         (doubted,) = fold(builder, (I64(0), count, lanes.width), [lanes.of(BIT)(None)], update)
-        storage.store(builder, builder.zext(lanes.any(doubted), I64), builder.add(self.state, I64(8 * DOUBTED)))
+        storage.store(builder, builder.zext(lanes.any(doubted), I64), self.in_state(DOUBTED))
 
     def stretches(self, head: ir.Value | None = None) -> Iterator[tuple[Lanes, Bounds, bool]]:
         """The columns in wide steps; those before `head` and at the end go a register at a time.
@@ -109,34 +123,47 @@ class _StageBuilder:
 
     def head(self, row: ir.Value) -> ir.Value:
         """How many columns come before the first whole cache line."""
-        array = self.frame.outputs[0] if self.stage.touches_output else self.stage.inputs[0]
-        start = self.builder.add(self.frame.words[array], self.builder.mul(row, self.pitches[array]))
-        return self.frame.to_cache_line(start, array, self.columns)
+        return self.frame.to_cache_line(self.address(self.walk.leader, row, I64(0)), self.walk.leader, self.columns)
 
     def row_values(self, lanes: Lanes, row: ir.Value) -> Values:
         values = self.frame.scalars(lanes) | {node: self.reducer(node, lanes).result(row) for node in self.finished}
         lanes.run(self.stage.row_steps, values)
         return values
 
+    def carried_at(self, row: ir.Value, column: ir.Value) -> ir.Value:
+        if not self.walk.carries_aside:
+            return self.address(self.frame.outputs[0], row, column)
+        builder, size = self.builder, self.frame.program.format.width // 8
+        offset = builder.add(builder.mul(row, self.aside_pitch), builder.mul(column, I64(size)))
+        return builder.add(self.in_state(ASIDE), offset)
+
+    def prefetch(self, lanes: Lanes, row: ir.Value, column: ir.Value) -> None:
+        builder, elements = self.builder, self.frame.elements
+        places = {k: builder.add(self.address(k, row, column), self.ahead[k]) for k in self.walk.fetches_ahead}
+        for array, start in self.next_tiles.items():
+            done = builder.add(builder.mul(column, self.rows), builder.mul(row, I64(lanes.width)))
+            places[array] = builder.add(start, builder.mul(done, I64(elements[array].size)))
+        for array, coming in places.items():
+            storage.prefetch(builder, coming, lanes.width * elements[array].size)
+
     def terms(self, lanes: Lanes, known: Values, row: ir.Value, column: ir.Value, mask: ir.Value | None) -> Values:
         """Do the stage's work at one place in the tile, and give each reduction's term."""
         frame, stage, output, values = self.frame, self.stage, self.frame.outputs[0], dict(known)
-
-        def address(array: int) -> ir.Value:
-            return self.builder.add(frame.address(array, column), self.builder.mul(row, self.pitches[array]))
-
-        sources = {frame.leaf("input", array): array for array in stage.inputs}
-        for node, array in (sources if stage.restores is None else sources | {stage.restores: output}).items():
-            if node not in values:
-                values[node] = storage.load(lanes, frame.elements[array], address(array), mask)
+        exact = Element(frame.program.format.name)
+        for array in stage.inputs:
+            if (node := frame.leaf("input", array)) not in values:
+                values[node] = storage.load(lanes, frame.elements[array], self.address(array, row, column), mask)
+        if stage.restores is not None:
+            values[stage.restores] = storage.load(lanes, exact, self.carried_at(row, column), mask)
         if mask is None:
-            for array in self.prefetched:
-                coming = self.builder.add(address(array), self.ahead[array])
-                storage.prefetch(self.builder, coming, lanes.width * frame.elements[array].size)
+            self.prefetch(lanes, row, column)
         lanes.run(stage.steps, values)
-        for node in stage.outputs if stage.saves is None else [stage.saves]:
+        if stage.saves is not None:  # the state has room for whole registers, and a masked store can be slow
+            bits = storage.encode(lanes, exact, values[stage.saves])
+            storage.store(self.builder, bits, self.carried_at(row, column), None if self.walk.carries_aside else mask)
+        for node in stage.outputs:
             bits = storage.encode(lanes, frame.elements[output], values[node])
-            storage.store(self.builder, bits, address(output), mask)
+            storage.store(self.builder, bits, self.address(output, row, column), mask)
         terms = {node: values[node.args[0]] for node in stage.reductions}
         if mask is None:
             return terms

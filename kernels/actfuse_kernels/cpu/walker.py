@@ -34,9 +34,13 @@ BUFFER_BYTES = 32768
 MAX_BUFFERED_TILE = 2048
 MAX_DIRECT_TILE = 8192
 
+# A walk's memory says where each slot's last tile lay, and how large it was. Then come the buffers.
+ADDRESSES, EXTENTS, BUFFERS = range(0, 3 * MAX_ARGUMENTS, MAX_ARGUMENTS)
+MEMORY_WORDS = BUFFERS + (BUFFER_BYTES + MAX_ARGUMENTS * CACHE_LINE) // 8
+
 # After the header, a table has these fields; then RANK tile counts; then a record for each array.
 KERNEL, ARGUMENT_COUNT, ARRAY_COUNT, RANK, ROW_AXIS, COLUMN_AXIS = range(HEADER, HEADER + 6)
-ROWS, COLUMNS, TILE_ROWS, TILE_COLUMNS, COUNTS = range(HEADER + 6, HEADER + 11)
+ROWS, COLUMNS, TILE_ROWS, TILE_COLUMNS, SHARES_MEMORY, COUNTS = range(HEADER + 6, HEADER + 12)
 # A record has these fields, then RANK strides from one tile to the next.
 SLOT, SIZE, IS_OUTPUT, MOVER, PIECE_STRIDE, BUFFER, ROW_STRIDE, COLUMN_STRIDE, TILE_STRIDES = range(9)
 
@@ -82,20 +86,31 @@ class Grid(NamedTuple):
         arrays: Mapping[int, Access],
         grain: int = 1,
         traffic: Traffic = IN_CACHE,
+        shared: Mapping[int, Access] | None = None,
     ) -> Table:
-        """The table that runs `kernel` over every tile."""
+        """The table that runs `kernel` over every tile.
+
+        Walks over some of the `shared` arrays each can use one memory, so that a tile is gathered once for them all.
+        Their caller passes its address after the arguments.
+        """
         records: list[int] = []
-        buffer = 0
+        buffers = self._buffer_offsets(shared or arrays)
         for slot, access in arrays.items():
             strides = self.strides[slot]
-            records += [slot, *access, buffer, strides[self.row_axis], strides[self.column_axis]]
+            records += [slot, *access, buffers[slot], strides[self.row_axis], strides[self.column_axis]]
             records += [stride * step for stride, step in zip(strides, self.tile_shape, strict=True)]
-            if access.mover:
-                buffer += -(-self.rows * self.columns * access.size // CACHE_LINE) * CACHE_LINE
         header = [walker(), self.tile_count, grain, *traffic, kernel, argument_count, len(arrays), len(self.shape)]
         axes = [self.row_axis, self.column_axis]
         lengths = [*(self.shape[axis] for axis in axes), self.rows, self.columns]
-        return np.array([*header, *axes, *lengths, *self.counts, *records], np.int64)
+        return np.array([*header, *axes, *lengths, bool(shared), *self.counts, *records], np.int64)
+
+    def _buffer_offsets(self, arrays: Mapping[int, Access]) -> dict[int, int]:
+        offsets, end = {}, 0
+        for slot, access in arrays.items():
+            offsets[slot] = end
+            if access.mover:
+                end += -(-self.rows * self.columns * access.size // CACHE_LINE) * CACHE_LINE
+        return offsets
 
 
 def buffer_room(sizes: Iterable[int]) -> int:
@@ -103,8 +118,14 @@ def buffer_room(sizes: Iterable[int]) -> int:
     return min(MAX_BUFFERED_TILE, BUFFER_BYTES // max(1, sum(sizes)) // 32 * 32)
 
 
-_buffers = stack_words((BUFFER_BYTES + MAX_ARGUMENTS * CACHE_LINE) // 8)
+new_memory = stack_words(MEMORY_WORDS)
 _words = stack_words(3 * MAX_ARGUMENTS + 2)
+
+
+@native
+def forget_tiles(memory: Words, slot_count: int) -> None:
+    for slot in range(slot_count):
+        memory[EXTENTS + slot] = 0
 
 
 @native
@@ -118,12 +139,15 @@ def _fill(record: Words, address: int, buffer: int, rows: int, columns: int) -> 
 
 
 def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
-    buffers, passed, position, addresses, extents = address_of(_buffers()), _words(), _words(), _words(), _words()
-    rank, count = table[RANK], table[ARGUMENT_COUNT]
-    records = address_of(table) + 8 * (COUNTS + rank)
+    passed, position, rank, count = _words(), _words(), table[RANK], table[ARGUMENT_COUNT]
+    if table[SHARES_MEMORY]:
+        memory = pointer(arguments[count], np.int64)
+    else:
+        memory = new_memory()
+        forget_tiles(memory, count)
+    buffers, records = address_of(memory) + 8 * BUFFERS, address_of(table) + 8 * (COUNTS + rank)
     for slot in range(count):
         passed[slot] = arguments[slot]
-        addresses[slot] = extents[slot] = 0
 
     for tile in range(start, stop):
         rest = np.uint64(tile)
@@ -142,10 +166,11 @@ def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
                 address += tile // table[GRAIN] * record[PIECE_STRIDE]
             for axis in range(rank):
                 address += position[axis] * record[TILE_STRIDES + axis]
-            # A broadcast input is often the same for one tile after another.
-            if record[MOVER] and not record[IS_OUTPUT] and (address != addresses[slot] or extent != extents[slot]):
+            # A tile may be there from the last walk, and a broadcast input's from the last step.
+            is_new = extent != memory[EXTENTS + slot] or address != memory[ADDRESSES + slot]
+            if record[MOVER] and not record[IS_OUTPUT] and is_new:
                 _fill(record, address, buffer, rows, columns)
-            addresses[slot], extents[slot] = address, extent
+            memory[ADDRESSES + slot], memory[EXTENTS + slot] = address, extent
             passed[slot] = buffer if record[MOVER] else address
             passed[count + 1 + slot] = columns * record[SIZE] if record[MOVER] else record[ROW_STRIDE]
             passed[2 * count + 1 + slot] = address + columns * record[COLUMN_STRIDE]
@@ -155,7 +180,7 @@ def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
         for array in range(table[ARRAY_COUNT]):
             record = pointer(records + 8 * array * (TILE_STRIDES + rank), np.int64)
             if record[MOVER] and record[IS_OUTPUT]:
-                address, buffer = addresses[record[SLOT]], buffers + record[BUFFER]
+                address, buffer = memory[ADDRESSES + record[SLOT]], buffers + record[BUFFER]
                 invoke(record[MOVER], (address, buffer, rows, columns, record[ROW_STRIDE], record[COLUMN_STRIDE]))
 
 

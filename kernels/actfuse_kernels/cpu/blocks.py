@@ -1,0 +1,108 @@
+"""The routine that takes a block of rows through all its stages, while it is still in the cache."""
+
+import math
+
+import numpy as np
+
+from ..graph import FLOAT64, Format
+from ..graph.rows import Stage, carries
+from ..plan import MAX_ARGUMENTS, RowPlan
+from .launch import piece_size
+from .reducers import REDUCERS
+from .routine import (
+    EXTENT,
+    HEADER,
+    IN_CACHE,
+    ROUTINE,
+    Table,
+    Words,
+    address_of,
+    callback,
+    invoke,
+    native,
+    pointer,
+    stack_words,
+)
+from .state import ASIDE_PITCH, DOUBTED, MAX_REDUCTIONS, OVERHANG, PLANE, STATE_WORDS
+from .target import compiled_once
+from .walker import ARGUMENT_COUNT, Grid, forget_tiles, new_memory
+
+# After the header, a table has these fields, and then each stage's own table.
+BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT, FIRST_REDUCTION_COUNT = range(HEADER, HEADER + 4)
+GAMBLES = HEADER + 4
+"""Whether a gamble's table follows the last stage's."""
+OUTPUT, CARRIES_IN_OUTPUT, CARRY_PITCH = range(HEADER + 5, HEADER + 8)
+"""The output's slot; whether it holds a value between stages; and that value's pitch, if the state holds it."""
+LAST_DOUBTED = HEADER + 8
+"""Rows are mostly like those before, so no gamble follows a doubt. Threads may race on it: no bit depends on it."""
+HAS_ERROR_PLANES, IDENTITIES = HEADER + 9, HEADER + 10
+STAGE_OFFSETS = IDENTITIES + MAX_REDUCTIONS
+STAGE_TABLES = STAGE_OFFSETS + MAX_REDUCTIONS + 2
+
+
+def join(
+    format: Format, plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], tables: list[Table], aside_pitch: int
+) -> Table:
+    """One table from the stages' own, and a gamble's. `aside_pitch` is 0 unless the state carries a value."""
+    blocks = math.prod(grid.counts[: plan.row_start])
+    identities = [REDUCERS[node.op].identity_word(format) for stage in passes for node in stage.reductions]
+    head = np.zeros(STAGE_TABLES, np.int64)
+    head[:HEADER] = _driver(), blocks, max(1, piece_size(plan.size) * blocks // plan.size), *IN_CACHE
+    head[[BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = grid.tile_shape[plan.row_start - 1], len(passes), len(identities)
+    head[[FIRST_REDUCTION_COUNT, GAMBLES]] = len(passes[0].reductions), len(tables) > len(passes)
+    head[[OUTPUT, CARRIES_IN_OUTPUT, CARRY_PITCH]] = plan.input_count, carries(passes) and not aside_pitch, aside_pitch
+    head[HAS_ERROR_PLANES] = format is FLOAT64
+    head[IDENTITIES : IDENTITIES + len(identities)].view(np.uint64)[:] = np.array(identities, np.uint64)
+    head[STAGE_OFFSETS : STAGE_OFFSETS + len(tables)] = np.cumsum([STAGE_TABLES, *map(len, tables[:-1])])
+    return np.concatenate([head, *tables])
+
+
+_state = stack_words(STATE_WORDS)
+_words = stack_words(MAX_ARGUMENTS)
+
+
+@native
+def _reset(table: Words, state: Words, first: int) -> None:
+    for reduction in range(first, table[REDUCTION_COUNT]):
+        for part in range(1 + table[HAS_ERROR_PLANES]):
+            word = 0 if part else table[IDENTITIES + reduction]
+            for row in range(table[BLOCK_ROWS] + OVERHANG):
+                state[(2 * reduction + part) * PLANE + row] = word
+
+
+@native
+def _run_stage(table: Words, level: int, passed: Words, block: int) -> None:
+    stage = pointer(address_of(table) + 8 * table[STAGE_OFFSETS + level], np.int64)
+    tiles = stage[EXTENT] // table[EXTENT]
+    invoke(stage[ROUTINE], (stage, passed, block * tiles, (block + 1) * tiles))
+
+
+def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
+    state, memory, passed = _state(), new_memory(), _words()
+    count = table[table[STAGE_OFFSETS] + ARGUMENT_COUNT] - 1
+    for slot in range(count):
+        passed[slot] = arguments[slot]
+    passed[count], passed[count + 1] = address_of(state), address_of(memory)
+    forget_tiles(memory, count)
+    state[DOUBTED], state[ASIDE_PITCH] = 0, table[CARRY_PITCH]
+    may_gamble = table[GAMBLES] != 0
+    for slot in range(table[OUTPUT]):
+        if table[CARRIES_IN_OUTPUT] and arguments[slot] == arguments[table[OUTPUT]]:
+            may_gamble = False  # a lost gamble would have overwritten the input
+
+    for block in range(start, stop):
+        gambles = may_gamble and not table[LAST_DOUBTED]
+        _reset(table, state, np.int64(0))
+        _run_stage(table, table[STAGE_COUNT] if gambles else 0, passed, block)
+        if table[LAST_DOUBTED] != state[DOUBTED]:
+            table[LAST_DOUBTED] = state[DOUBTED]
+        has_won = gambles and not state[DOUBTED]
+        if gambles and not has_won:
+            _reset(table, state, table[FIRST_REDUCTION_COUNT])
+        for level in range(2 if has_won else 1, table[STAGE_COUNT]):
+            _run_stage(table, level, passed, block)
+
+
+@compiled_once
+def _driver() -> int:
+    return callback(_drive)

@@ -1,0 +1,91 @@
+"""A block of rows is gathered once for all its stages, and may carry a value in its state. Neither changes a bit."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import actfuse as af
+from actfuse_kernels.cpu import rows
+from actfuse_kernels.formulas import rows as formulas
+from tests.cpu.support import between_unreadable_pages
+from tests.support import DTYPES, assert_same_bits, normal
+
+
+@pytest.fixture
+def unplanned(monkeypatch):
+    """Each call plans afresh, and so sees a patched constant."""
+    for formula in (formulas.SOFTMAX, formulas.LOG_SOFTMAX, formulas.LOGSUMEXP):
+        monkeypatch.setattr(formula, "operation", formula._operation)
+
+
+def with_gaps(x):
+    return np.pad(x, ((0, 0), (0, 1)))[:, :-1]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("length", range(2, 10))
+def test_packed_rows_give_the_bits_of_rows_with_gaps(dtype, length):
+    for count in (8, 31, 32, 333):
+        x, keep = normal((count, length), dtype), normal((count, length), seed=1) > -1
+        memory = np.full(x.size + 200, 7, dtype)
+        af.softmax(x, where=keep, out=memory[100:-100].reshape(x.shape))
+        expected = af.softmax(with_gaps(x), where=with_gaps(keep), out=with_gaps(x))
+        assert_same_bits(memory, np.pad(expected.ravel(), 100, constant_values=7))
+
+
+def test_nothing_is_read_past_packed_rows():
+    inside = between_unreadable_pages()
+    for length, count in itertools.product(range(2, 10), (32, 39, 41)):
+        for x in (inside[: count * length], inside[-count * length :]):
+            x = x.reshape(count, length)
+            assert_same_bits(af.softmax(x), af.softmax(with_gaps(x)))
+
+
+def test_a_tile_from_the_last_call_is_not_reused():
+    x, y = normal((40, 3)), normal((40, 3), seed=1)
+    expected = af.softmax(y)
+    af.softmax(x)
+    x[:] = y
+    assert_same_bits(af.softmax(x), expected)
+
+
+@pytest.mark.usefixtures("unplanned")
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"),
+    [
+        ("float32", (700, 5), 1),
+        ("float64", (700, 3), 1),
+        ("float16", (300, 67), 1),
+        ("bfloat16", (3, 8192), 1),
+        ("float16", (5, 1500), 0),
+    ],
+)
+def test_carrying_in_the_state_changes_no_bit(monkeypatch, dtype, shape, axis):
+    x, dy, results, pitches = normal(shape, dtype), normal(shape, dtype, seed=1), [], []
+    x[2, 1] = 200  # so that a gamble is lost
+    aside_pitch = rows._aside_pitch
+    monkeypatch.setattr(rows, "_aside_pitch", lambda *given: pitches.append(aside_pitch(*given)) or pitches[-1])
+    for room in (0, rows.ASIDE_BYTES):
+        monkeypatch.setattr(rows, "ASIDE_BYTES", room)
+        pitches.clear()
+        in_place, unaligned = x.copy(), np.empty(x.size + 1, dtype)[1:].reshape(shape)
+        af.softmax(in_place, axis=axis, out=in_place)
+        gradients = [f.backward(dy, x, axis=axis, out=unaligned).copy() for f in (af.softmax, af.log_softmax)]
+        results.append([in_place, af.softmax(x, axis=axis), *gradients])
+        assert {pitch > 0 for pitch in pitches} == {room > 0}
+    for recomputed, carried in zip(*results, strict=True):
+        assert_same_bits(carried, recomputed)
+
+
+@pytest.mark.usefixtures("unplanned")
+@pytest.mark.parametrize("function", [af.softmax, af.log_softmax, af.logsumexp])
+def test_fetching_the_next_tile_changes_no_bit(monkeypatch, function):
+    x, walks = normal((1000, 6)), []
+    y = function(x, axis=1)
+    dx = function.backward(y, x, axis=1)
+    monkeypatch.setattr(rows, "PREFETCH_TILES_FROM_BYTES", 0)
+    monkeypatch.setattr(rows, "Walk", lambda *a, make=rows.Walk, **k: walks.append(make(*a, **k)) or walks[-1])
+    assert_same_bits(function(x, axis=1), y)
+    assert_same_bits(function.backward(y, x, axis=1), dx)
+    assert any(walk.fetches_next_tile for walk in walks)
