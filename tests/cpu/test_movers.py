@@ -1,4 +1,4 @@
-"""An array that lies across the others is transposed in squares, of which the last overlap."""
+"""A narrow row moves as one vector. An array that lies across the others moves in squares, of which some overlap."""
 
 import itertools
 
@@ -38,6 +38,26 @@ def test_nothing_is_read_past_either_end():
             x = x.reshape(width, height)
             assert_same_bits(af.relu(x.T, out=np.empty((height, width), "float32")), np.maximum(x.T, 0))
             assert_same_bits(af.softmax(x), af.softmax(x.copy()))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_narrow_rows_are_read_and_written_and_nothing_beside_them(dtype, step):
+    for width in range(2, 18):
+        x, bias = normal((300, width + 2), dtype, scale=30)[:, 1:-1][:, ::step], normal((300, 1), dtype, seed=1)
+        expected = af.relu(x.copy(), bias=np.repeat(bias, width, axis=1))
+        memory = np.full((302, width + 2), 7, expected.dtype)
+        af.relu(x, bias=bias, out=memory[1:-1, 1:-1][:, ::step])
+        assert_same_bits(memory, np.pad(expected[:, ::step], 1, constant_values=7))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+def test_nothing_is_read_past_the_first_or_last_narrow_row(dtype):
+    inside = between_unreadable_pages().view(dtype).reshape(-1, 32)
+    inside[:] = np.arange(32)
+    for width, step in itertools.product(range(2, 18), (1, -1)):
+        for x in (inside[:, :width], inside[:, -width:]):
+            assert np.array_equal(af.relu(x[:, ::step], bias=x[:, -1:]), x[:, ::step] + x[:, -1:])
 
 
 def test_a_build_with_narrow_registers_transposes_alike():

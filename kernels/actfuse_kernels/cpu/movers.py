@@ -16,6 +16,8 @@ from .walker import Grid
 IR_SIGNATURE = ir.FunctionType(ir.VoidType(), [I64] * 6)
 MIN_SQUARE, MAX_SQUARE = 4, 16
 """The sides of the squares that are transposed in registers. Smaller ones gain nothing."""
+MAX_NARROW = 15
+"""Each width up to this has a mover of its own."""
 MAX_INTERLEAVED = 8
 """Rows. With more, LLVM's shuffles can take longer than squares do."""
 MAX_INTERLEAVED_BITS = 256
@@ -28,6 +30,8 @@ def copier(grid: Grid, array: int, size: int, *, to_buffer: bool) -> int:
     if is_packed(grid, array, size) and 1 < grid.rows <= MAX_INTERLEAVED:
         return _interleaver(size, grid.rows, to_buffer).address
     step, remainder = divmod(column_stride, size)
+    if step in (-1, 0, 1) and not remainder and (width := grid.width_up_to(MAX_NARROW)):
+        return _narrow_copier(size, step, to_buffer, width).address
     vector_steps = (-1, 0, 1, 2) if to_buffer or not host().masked_stores_are_slow else (-1, 0, 1)
     if step in vector_steps and not remainder:
         return _copier(size, step, to_buffer).address
@@ -82,6 +86,15 @@ def _copier(size: int, step: int | None, to_buffer: bool) -> MachineCode:
             with count_up(builder, I64(0), in_vectors, lanes) as column:
                 (_gather if to_buffer else _spread)(builder, *mover.places(row, column), kind, step)
         mover.finish_row(row, in_vectors)
+    return mover.compiled()
+
+
+@compiled_once
+def _narrow_copier(size: int, step: int, to_buffer: bool, width: int) -> MachineCode:
+    """Each row moves as one vector."""
+    mover, move = _Mover(size, to_buffer), _gather if to_buffer else _spread
+    with count_up(mover.builder, I64(0), mover.rows, 1) as row:
+        move(mover.builder, *mover.places(row, I64(0)), ir.VectorType(mover.word, width), step)
     return mover.compiled()
 
 
@@ -179,4 +192,5 @@ def _spread(builder: ir.IRBuilder, first: ir.Value, packed: ir.Value, kind: ir.V
     window = range(abs(step) * kind.count)
     sources = [indices.index(place) if place in indices else 0 for place in window]
     mask = ir.VectorType(BIT, len(window))([int(place in indices) for place in window])
-    storage.store(builder, _shuffle(builder, storage.load_bits(builder, kind, packed), sources), start, mask)
+    spread = _shuffle(builder, storage.load_bits(builder, kind, packed), sources)
+    storage.store(builder, spread, start, mask if abs(step) > 1 else None)

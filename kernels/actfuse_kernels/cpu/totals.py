@@ -16,6 +16,9 @@ from .reducers import add_to_sum, sum_of
 from .routine import HEADER, IR_SIGNATURE
 from .target import MachineCode, compiled_once, host
 
+MAX_NARROW = 3
+"""So few columns fill no register. One at a time, each addition would wait for the last."""
+
 Parts = Sequence[ir.Value]
 """Totals, and their errors if they have any."""
 
@@ -92,12 +95,18 @@ def _stretches(builder: ir.IRBuilder, format: Format, stop: ir.Value) -> list[tu
 
 
 @compiled_once
-def accumulator(format: Format, *, along_rows: bool) -> MachineCode:
-    """A mover that adds the buffer's terms to the totals. A row has one total, or else one for each column."""
+def accumulator(format: Format, *, along_rows: bool, width: int | None) -> MachineCode:
+    """A mover that adds the buffer's terms to the totals. A row has one total, or else one for each column.
+
+    Columns of a known `width` are added as one vector.
+    """
     function = ir.Function(ir.Module(), movers.IR_SIGNATURE, "accumulate")
     function.attributes.add("nounwind")
     builder = ir.IRBuilder(function.append_basic_block())
-    (_add_along if along_rows else _add_down)(builder, format, function.args)
+    if along_rows:
+        _add_along(builder, format, function.args)
+    else:
+        _add_down(builder, format, function.args, width)
     builder.ret_void()
     return MachineCode(function, host())
 
@@ -118,13 +127,14 @@ def _add_along(builder: ir.IRBuilder, format: Format, tile: Sequence[ir.Value]) 
         scalar.store(fold(builder, rest, total, partial(scalar.add_terms, terms, I64(1))), address)
 
 
-def _add_down(builder: ir.IRBuilder, format: Format, tile: Sequence[ir.Value]) -> None:
+def _add_down(builder: ir.IRBuilder, format: Format, tile: Sequence[ir.Value], width: int | None) -> None:
     """Rows that share their totals are added up in registers."""
     array, buffer, rows, columns, row_stride, _ = tile
     depth = builder.select(builder.icmp_signed("==", row_stride, I64(0)), rows, I64(1))
+    whole_row = [(_Totals(builder, format, width), (I64(0), columns, width))] if width else None
     with count_up(builder, I64(0), builder.udiv(rows, depth), 1) as first:
         own_rows, own_totals = (first, builder.add(first, depth), 1), _offset(builder, array, first, row_stride)
-        for totals, bounds in _stretches(builder, format, columns):
+        for totals, bounds in whole_row or _stretches(builder, format, columns):
             with count_up(builder, *bounds) as column:
                 address = _offset(builder, own_totals, column, total_size(format))
                 add_row = partial(totals.add_terms, _offset(builder, buffer, column, format.width // 8), columns)

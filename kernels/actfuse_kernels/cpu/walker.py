@@ -79,6 +79,10 @@ class Grid(NamedTuple):
     def tile_count(self) -> int:
         return math.prod(self.counts)
 
+    def width_up_to(self, limit: int) -> int | None:
+        """How many columns every tile has, if that is within `limit`, so that a mover need not loop over them."""
+        return self.columns if self.shape[self.column_axis] == self.columns <= limit else None
+
     def table(
         self,
         kernel: int,
