@@ -117,7 +117,7 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 def stack_words(count: int) -> Any:
-    """A primitive that gives `count` words on the caller's stack, starting on a cache line. Not for use in a loop."""
+    """A primitive that takes `count` more words of its caller's stack each time, starting on a cache line."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         words = builder.alloca(I64, count)

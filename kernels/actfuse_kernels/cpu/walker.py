@@ -94,8 +94,8 @@ class Grid(NamedTuple):
     ) -> Table:
         """The table that runs `kernel` over every tile.
 
-        Walks over some of the `shared` arrays each can use one memory, so that a tile is gathered once for them all.
-        Their caller passes its address after the arguments.
+        Tables with the same `shared` arrays, which include their own, use one memory, so a tile is gathered once for
+        them all. Their caller passes its address after the arguments.
         """
         records: list[int] = []
         buffers = self._buffer_offsets(shared or arrays)
@@ -134,7 +134,7 @@ def forget_tiles(memory: Words, slot_count: int) -> None:
 
 @native
 def _fill(record: Words, address: int, buffer: int, rows: int, columns: int) -> None:
-    """A row that repeats is moved once and then doubled, since narrow rows move an element at a time."""
+    """A row that repeats is moved once and then doubled, which is quicker than moving narrow rows one by one."""
     done, pitch = rows if record[ROW_STRIDE] else 1, columns * record[SIZE]
     invoke(record[MOVER], (address, buffer, done, columns, record[ROW_STRIDE], record[COLUMN_STRIDE]))
     while done < rows:
