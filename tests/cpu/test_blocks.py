@@ -9,17 +9,9 @@ import pytest
 import actfuse as af
 from actfuse_kernels.cpu import rows
 from actfuse_kernels.cpu.walker import Grid
-from actfuse_kernels.formulas import rows as formulas
 from actfuse_kernels.graph import FLOAT32
 from tests.cpu.support import between_unreadable_pages, placed
 from tests.support import DTYPES, assert_same_bits, normal
-
-
-@pytest.fixture
-def unplanned(monkeypatch):
-    """Each call plans afresh, and so sees a patched constant."""
-    for formula in (formulas.SOFTMAX, formulas.LOG_SOFTMAX, formulas.LOGSUMEXP):
-        monkeypatch.setattr(formula, "operation", formula._operation)
 
 
 def with_gaps(x):

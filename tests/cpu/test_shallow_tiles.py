@@ -4,20 +4,19 @@ import pytest
 
 import actfuse as af
 from actfuse_kernels.cpu import launch, rows
-from actfuse_kernels.formulas import rows as formulas
 from tests.support import assert_same_bits, normal
 
 
+@pytest.mark.usefixtures("unplanned")
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_shallow_tiles_change_no_bit(monkeypatch, name, dtype):
-    function, formula = getattr(af, name), getattr(formulas, name.upper())
+    function = getattr(af, name)
     x, results, asked = normal((75, 300), dtype), [], set()
     x[70, 5] = 200  # so that a gamble is lost
     monkeypatch.setattr(launch, "PREFETCH_FROM_BYTES", 0)
     for shallow in (False, True):
         monkeypatch.setattr(rows, "_gains_by_shallow_tiles", lambda *_, shallow=shallow: asked.add(shallow) or shallow)
-        monkeypatch.setattr(formula, "operation", formula._operation)  # which has no plans yet
         y = function(x, axis=0)
         results.append((y, function.backward(y, x, axis=0)))
     assert asked == {False, True}

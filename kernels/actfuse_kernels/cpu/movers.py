@@ -3,6 +3,7 @@
 A mover is `void(array, buffer, rows, columns, row_stride, column_stride)`, with addresses and strides in bytes.
 """
 
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from llvmlite import ir
@@ -109,18 +110,28 @@ def _interleaver(size: int, rows: int, to_buffer: bool) -> MachineCode:
         in_buffer = [mover.places(I64(row), column)[1] for row in range(rows)]
         if to_buffer:
             packed = storage.load_bits(builder, ir.VectorType(mover.word, rows * lanes), in_array)
-            for row, target in enumerate(in_buffer):
-                storage.store(builder, _shuffle(builder, packed, list(range(row, rows * lanes, rows))), target)
+            for vector, target in zip(deinterleaved(builder, packed, rows), in_buffer, strict=True):
+                storage.store(builder, vector, target)
         else:
-            by_row = _concatenated(builder, [storage.load_bits(builder, kind, source) for source in in_buffer])
-            order = [row * lanes + lane for lane in range(lanes) for row in range(rows)]
-            storage.store(builder, _shuffle(builder, by_row, order), in_array)
+            by_row = [storage.load_bits(builder, kind, source) for source in in_buffer]
+            storage.store(builder, interleaved(builder, by_row), in_array)
     with count_up(builder, I64(0), mover.rows, 1) as row:
         mover.finish_row(row, in_vectors)
     return mover.compiled()
 
 
-def _concatenated(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value:
+def interleaved(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> ir.Value:
+    """The first lane of each, then the second of each, and so on."""
+    lanes = vectors[0].type.count
+    order = [index * lanes + lane for lane in range(lanes) for index in range(len(vectors))]
+    return _shuffle(builder, _concatenated(builder, vectors), order)
+
+
+def deinterleaved(builder: ir.IRBuilder, vector: ir.Value, count: int) -> list[ir.Value]:
+    return [_shuffle(builder, vector, list(range(first, vector.type.count, count))) for first in range(count)]
+
+
+def _concatenated(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> ir.Value:
     """One after another, padded to a power of two."""
     while len(vectors) > 1:
         kind = vectors[0].type

@@ -79,6 +79,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         build = partial(build_stage, program, passes, level, plan.elements, walk=walk)
         kernel = kernel_address(program, (plan.elements, walk, carries(passes), level, len(passes)), build)
         count = len(plan.elements) + program.parameter_count + 1
+        # The output comes last, so leaving it out moves no input's buffer.
         shared = {array: _access(plan, own, array) for array in plan.arrays if array != output or uses_output}
         return own.table(kernel, count, {array: shared[array] for array in arrays}, traffic=traffic, shared=shared)
 

@@ -61,8 +61,12 @@ def _prepare_whole(program: Program, plan: Plan) -> Launch:
     count = part_size // total_size
     parts = max(1, min(MAX_PARTS, MAX_TOTALS // count, plan.size // max(MIN_PIECE, 16 * count)))
     grain = -(-grid.tile_count // parts)
-    width = grid.width_up_to(totals.MAX_NARROW)
-    adders = {k: totals.accumulator(program.format, along_rows=not strides[k][-1], width=width) for k in offsets}
+    adders = {
+        output: totals.accumulator(program.format, along_rows=False, width=grid.width_up_to(totals.MAX_NARROW))
+        if strides[output][-1]
+        else totals.accumulator(program.format, along_rows=True)
+        for output in offsets
+    }
     sinks = {k: Access(program.format.width // 8, True, adder.address, part_size) for k, adder in adders.items()}
     run = prepare_tiles(program, summing, grid, grain, sinks, fresh=True)
     collapse = launcher(

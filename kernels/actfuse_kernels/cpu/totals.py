@@ -42,8 +42,7 @@ class _Totals:
         both = storage.load_bits(builder, ir.VectorType(FLOATS[64], step * self.width), address)
         if self.lanes.count is None:
             return [builder.extract_element(both, I32(part)) for part in range(step)]
-        picks = (range(part, step * self.width, step) for part in range(step))
-        return [builder.shuffle_vector(both, both, self.lanes.of(I32)(list(pick))) for pick in picks]
+        return movers.deinterleaved(builder, both, step)
 
     def store(self, parts: Parts, address: ir.Value) -> None:
         builder = self.builder
@@ -51,10 +50,7 @@ class _Totals:
             for index, part in enumerate(parts):
                 storage.store(builder, part, builder.add(address, I64(8 * index)))
             return
-        order = [part * self.width + lane for lane in range(self.width) for part in range(len(parts))]
-        storage.store(
-            builder, builder.shuffle_vector(parts[0], parts[-1], ir.VectorType(I32, len(order))(order)), address
-        )
+        storage.store(builder, movers.interleaved(builder, parts), address)
 
     def add_terms(self, first: ir.Value, step: ir.Value, index: ir.Value, parts: Parts) -> Parts:
         """`parts` plus the terms that lie index·step elements after `first`."""
@@ -95,7 +91,7 @@ def _stretches(builder: ir.IRBuilder, format: Format, stop: ir.Value) -> list[tu
 
 
 @compiled_once
-def accumulator(format: Format, *, along_rows: bool, width: int | None) -> MachineCode:
+def accumulator(format: Format, *, along_rows: bool, width: int | None = None) -> MachineCode:
     """A mover that adds the buffer's terms to the totals. A row has one total, or else one for each column.
 
     Columns of a known `width` are added as one vector.

@@ -94,8 +94,8 @@ class Grid(NamedTuple):
     ) -> Table:
         """The table that runs `kernel` over every tile.
 
-        Tables with the same `shared` arrays, which include their own, use one memory, so a tile is gathered once for
-        them all. Their caller passes its address after the arguments.
+        With `shared`, which includes `arrays` and places their buffers, the caller passes a memory's address after the
+        arguments. Tables that agree on those places can use one memory, so a tile is gathered once for them all.
         """
         records: list[int] = []
         buffers = self._buffer_offsets(shared or arrays)
