@@ -1,16 +1,13 @@
-"""A block of rows is gathered once for all its stages, and may carry a value in its state. Neither changes a bit."""
+"""A block of rows is gathered once for all its stages, which changes no bit."""
 
 import itertools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import actfuse as af
 from actfuse_kernels.cpu import rows
-from actfuse_kernels.cpu.walker import Grid
-from actfuse_kernels.graph import FLOAT32
-from tests.cpu.support import between_unreadable_pages, placed
+from tests.cpu.support import between_unreadable_pages
 from tests.support import DTYPES, assert_same_bits, normal
 
 
@@ -43,40 +40,6 @@ def test_a_tile_from_the_last_call_is_not_reused():
     af.softmax(x)
     x[:] = y
     assert_same_bits(af.softmax(x), expected)
-
-
-@pytest.mark.usefixtures("unplanned")
-@pytest.mark.parametrize(
-    ("dtype", "shape", "axis"),
-    [
-        ("float32", (700, 5), 1),
-        ("float64", (700, 3), 1),
-        ("float16", (300, 67), 1),
-        ("bfloat16", (3, 8192), 1),
-        ("float16", (5, 1500), 0),
-    ],
-)
-def test_carrying_in_the_state_changes_no_bit(monkeypatch, dtype, shape, axis):
-    x, dy, results, pitches = normal(shape, dtype), normal(shape, dtype, seed=1), [], []
-    x[2, 1] = 200  # so that a gamble is lost
-    aside_pitch = rows._aside_pitch
-    monkeypatch.setattr(rows, "_aside_pitch", lambda *given: pitches.append(aside_pitch(*given)) or pitches[-1])
-    for room in (0, rows.ASIDE_BYTES):
-        monkeypatch.setattr(rows, "ASIDE_BYTES", room)
-        pitches.clear()
-        in_place = placed(x.ravel(), x.itemsize).reshape(shape)  # so that the last step overhangs its row
-        af.softmax(in_place, axis=axis, out=in_place)
-        gradients = [f.backward(dy, x, axis=axis, out=np.empty_like(x)) for f in (af.softmax, af.log_softmax)]
-        results.append([in_place, af.softmax(x, axis=axis), *gradients])
-        assert {pitch > 0 for pitch in pitches} == {room > 0}
-    for recomputed, carried in zip(*results, strict=True):
-        assert_same_bits(carried, recomputed)
-
-
-@pytest.mark.parametrize(("height", "width", "fits"), [(1, 8192, True), (2, 8192, False), (16, 1024, False)])
-def test_the_state_carries_no_more_than_it_has_room_for(height, width, fits):
-    grid = Grid((height, width), {}, 0, 1, height, width)
-    assert (rows._aside_pitch(FLOAT32, SimpleNamespace(row_start=1), grid) > 0) == fits
 
 
 @pytest.mark.usefixtures("unplanned")

@@ -7,8 +7,10 @@ import numpy as np
 from ..graph import FLOAT64, Format
 from ..graph.rows import Stage, carries
 from ..plan import MAX_ARGUMENTS, RowPlan
+from . import rooms
 from .launch import piece_size
 from .reducers import REDUCERS
+from .rooms import Rooms
 from .routine import (
     EXTENT,
     HEADER,
@@ -23,7 +25,7 @@ from .routine import (
     pointer,
     stack_words,
 )
-from .state import ASIDE_PITCH, DOUBTED, MAX_REDUCTIONS, OVERHANG, PLANE, STATE_WORDS
+from .state import ASIDE, ASIDE_PITCH, DOUBTED, MAX_REDUCTIONS, OVERHANG, PLANE, SMALL_ROOM, STATE_WORDS
 from .target import compiled_once
 from .walker import ARGUMENT_COUNT, Grid, forget_tiles, new_memory
 
@@ -31,26 +33,29 @@ from .walker import ARGUMENT_COUNT, Grid, forget_tiles, new_memory
 BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT, FIRST_REDUCTION_COUNT = range(HEADER, HEADER + 4)
 GAMBLES = HEADER + 4
 """Whether a gamble's table follows the last stage's."""
-OUTPUT, CARRIES_IN_OUTPUT, CARRY_PITCH = range(HEADER + 5, HEADER + 8)
-"""The output's slot; whether it holds a value between stages; and that value's pitch, if the state holds it."""
-LAST_DOUBTED = HEADER + 8
+OUTPUT, CARRIES_IN_OUTPUT = HEADER + 5, HEADER + 6
+"""The output's slot, and whether it holds a value between stages."""
+ROOM_PITCH, ROOM_COUNT, ROOM_SPACING = range(HEADER + 7, HEADER + 10)
+"""Zero, unless rooms hold that value."""
+LAST_DOUBTED = HEADER + 10
 """Rows are mostly like those before, so no gamble follows a doubt. Threads may race on it: no bit depends on it."""
-HAS_ERROR_PLANES, IDENTITIES = HEADER + 9, HEADER + 10
+HAS_ERROR_PLANES, IDENTITIES = HEADER + 11, HEADER + 12
 STAGE_OFFSETS = IDENTITIES + MAX_REDUCTIONS
 STAGE_TABLES = STAGE_OFFSETS + MAX_REDUCTIONS + 2
 
 
 def join(
-    format: Format, plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], tables: list[Table], aside_pitch: int
+    format: Format, plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], tables: list[Table], aside: Rooms | None
 ) -> Table:
-    """One table from the stages' own, and a gamble's. `aside_pitch` is 0 unless the state carries a value."""
+    """One table from the stages' own, and a gamble's."""
     blocks = math.prod(grid.counts[: plan.row_start])
     identities = [REDUCERS[node.op].identity_word(format) for stage in passes for node in stage.reductions]
     head = np.zeros(STAGE_TABLES, np.int64)
     head[:HEADER] = _driver(), blocks, max(1, piece_size(plan.size) * blocks // plan.size), *IN_CACHE
     head[[BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = grid.tile_shape[plan.row_start - 1], len(passes), len(identities)
     head[[FIRST_REDUCTION_COUNT, GAMBLES]] = len(passes[0].reductions), len(tables) > len(passes)
-    head[[OUTPUT, CARRIES_IN_OUTPUT, CARRY_PITCH]] = plan.input_count, carries(passes) and not aside_pitch, aside_pitch
+    head[[OUTPUT, CARRIES_IN_OUTPUT]] = plan.input_count, carries(passes) and not aside
+    head[[ROOM_PITCH, ROOM_COUNT, ROOM_SPACING]] = aside or 0
     head[HAS_ERROR_PLANES] = format is FLOAT64
     head[IDENTITIES : IDENTITIES + len(identities)].view(np.uint64)[:] = np.array(identities, np.uint64)
     head[STAGE_OFFSETS : STAGE_OFFSETS + len(tables)] = np.cumsum([STAGE_TABLES, *map(len, tables[:-1])])
@@ -71,7 +76,8 @@ def _reset(table: Words, state: Words, first: int) -> None:
 
 
 @native
-def _run_stage(table: Words, level: int, passed: Words, block: int) -> None:
+def _run_stage(table: Words, level: int, passed: Words, state: Words, aside: int, block: int) -> None:
+    state[ASIDE] = aside
     stage = pointer(address_of(table) + 8 * table[STAGE_OFFSETS + level], np.int64)
     tiles = stage[EXTENT] // table[EXTENT]
     invoke(stage[ROUTINE], (stage, passed, block * tiles, (block + 1) * tiles))
@@ -84,23 +90,30 @@ def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
         passed[slot] = arguments[slot]
     passed[count], passed[count + 1] = address_of(state), address_of(memory)
     forget_tiles(memory, count)
-    state[DOUBTED], state[ASIDE_PITCH] = 0, table[CARRY_PITCH]
+    state[DOUBTED], state[ASIDE_PITCH] = 0, table[ROOM_PITCH]
     may_gamble = table[GAMBLES] != 0
     for slot in range(table[OUTPUT]):
         if table[CARRIES_IN_OUTPUT] and arguments[slot] == arguments[table[OUTPUT]]:
             may_gamble = False  # a lost gamble would have overwritten the input
+    aside = address_of(state) + 8 * SMALL_ROOM
+    if table[ROOM_COUNT]:  # a thread mostly keeps to one stretch of the work, and so to the room that it has cached
+        shared = pointer(arguments[count], np.int64)
+        room = rooms.take(shared, table[ROOM_COUNT], start * table[ROOM_COUNT] // table[EXTENT])
+        aside = rooms.start_of(shared, table[ROOM_SPACING], room)
 
     for block in range(start, stop):
         gambles = may_gamble and not table[LAST_DOUBTED]
         _reset(table, state, np.int64(0))
-        _run_stage(table, table[STAGE_COUNT] if gambles else 0, passed, block)
+        _run_stage(table, table[STAGE_COUNT] if gambles else 0, passed, state, aside, block)
         if table[LAST_DOUBTED] != state[DOUBTED]:
             table[LAST_DOUBTED] = state[DOUBTED]
         has_won = gambles and not state[DOUBTED]
         if gambles and not has_won:
             _reset(table, state, table[FIRST_REDUCTION_COUNT])
         for level in range(2 if has_won else 1, table[STAGE_COUNT]):
-            _run_stage(table, level, passed, block)
+            _run_stage(table, level, passed, state, aside, block)
+    if table[ROOM_COUNT]:
+        rooms.leave(shared, room)
 
 
 @compiled_once

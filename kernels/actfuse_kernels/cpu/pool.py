@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from . import tickets
+from .atomics import LINE
 from .routine import Table, callback
 
 SPIN_SECONDS = 300e-6
@@ -31,7 +32,7 @@ class Team:
     """`size - 1` workers, and the state that they share with a caller."""
 
     def __init__(self, size: int) -> None:
-        self.state: Table = np.zeros(tickets.TICKETS + size * tickets.LINE, np.int64)
+        self.state: Table = np.zeros(tickets.TICKETS + size * LINE, np.int64)
         self._serve, share = _native_code()
         self.state[[tickets.SHARE, tickets.SIZE, tickets.YIELD]] = share, size, _yield_address()
         self._patience = self._measure_patience()

@@ -8,12 +8,13 @@ from functools import cache, partial
 from ..graph import Format, Program
 from ..graph.rows import SUMS, Stage, carries, gamble, stages
 from ..plan import Element, RowPlan
-from . import blocks, movers, pool
+from . import blocks, movers, pool, rooms
 from .frame import ALIGN_FROM, WIDEST_STEP
 from .launch import PREFETCH_TILES_FROM_BYTES, Launch, bytes_touched, kernel_address, launcher, traffic_of
+from .rooms import Rooms
 from .routine import Table, Traffic
 from .stage import Walk, build_stage
-from .state import ASIDE_BYTES, MAX_BLOCK
+from .state import MAX_BLOCK
 from .target import host
 from .walker import MAX_DIRECT_TILE, Access, Grid, buffer_room
 from .writer import PREFETCH_BYTES
@@ -47,8 +48,9 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
     grid, across = cut(threads)
     output = plan.input_count
     in_output = _output_can_carry(program, plan, grid, fresh=fresh)
-    aside_pitch = 0 if in_output else _aside_pitch(program.format, plan, grid)
-    passes = stages(program, carrying=in_output or aside_pitch > 0)
+    needs_rooms = carries(stages(program, carrying=True)) and not in_output
+    aside = _rooms(program.format, plan, grid, threads) if needs_rooms else None
+    passes = stages(program, carrying=in_output or aside is not None)
     if across and not is_large and in_output and carries(passes):
         strips = max(1, plan.row_count * plan.elements[output].size // MIN_STRIP_BYTES)
         grid, _ = cut(min(threads, strips))
@@ -72,7 +74,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
             _step_registers(width, program.format),
             even=width < ALIGN_FROM and width % WIDEST_STEP == own.columns % WIDEST_STEP == 0,
             leader=output if uses_output else stage.inputs[0],
-            carries_aside=aside_pitch > 0 and carries(passes),
+            carries_aside=aside is not None and stage.touches_output,
             fetches_ahead=tuple(array for array in arrays if prefetches and array not in packed),
             fetches_next_tile=tuple(array for array in packed if fetches_tiles and computes_most),
         )
@@ -87,7 +89,8 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         passes = (replace(passes[0], doubt=both.doubt), *passes[1:])
     tables = [table(passes, level, computes_most=level == 1) for level in range(len(passes))]
     tables += [table([both], 0, computes_most=True)] if both else []
-    return launcher(blocks.join(program.format, plan, grid, passes, tables, aside_pitch), plan.size)
+    launch = launcher(blocks.join(program.format, plan, grid, passes, tables, aside), plan.size)
+    return rooms.with_memory(launch, aside) if aside and aside.number else launch
 
 
 def _output_can_carry(program: Program, plan: RowPlan, grid: Grid, *, fresh: bool) -> bool:
@@ -98,11 +101,12 @@ def _output_can_carry(program: Program, plan: RowPlan, grid: Grid, *, fresh: boo
     return fresh or not _reads_floats_after_saving(stages(program, carrying=True), plan)
 
 
-def _aside_pitch(format: Format, plan: RowPlan, grid: Grid) -> int:
-    """For the block's state to hold such a value, with room for a whole register at any column. 0 if it cannot."""
+def _rooms(format: Format, plan: RowPlan, grid: Grid, threads: int) -> Rooms | None:
+    """To hold such a value instead, with space for a whole register at any column."""
     register, last_column = host().register_bits // 8, (grid.columns - 1) * format.width // 8
     pitch = -(-last_column // register) * register + register
-    return pitch if math.prod(grid.counts[plan.row_start :]) == 1 and grid.rows * pitch <= ASIDE_BYTES else 0
+    block_count, tiles_each = math.prod(grid.counts[: plan.row_start]), math.prod(grid.counts[plan.row_start :])
+    return rooms.holding(tiles_each * grid.rows, pitch, min(threads, block_count))
 
 
 def _step_registers(columns: int, format: Format) -> int:

@@ -42,7 +42,7 @@ class Walk(NamedTuple):
     leader: int
     """The array whose cache lines the steps follow."""
     carries_aside: bool
-    """Whether a value waits for later stages in the block's state. Otherwise it waits in the output."""
+    """Whether a value waits for later stages in the block's room. Otherwise it waits in the output."""
     fetches_ahead: tuple[int, ...]
     """The arrays that are prefetched, by the table's AHEAD."""
     fetches_next_tile: tuple[int, ...]
@@ -58,6 +58,7 @@ def build_stage(
     else:
         builder.run_along()
     builder.report_doubt()
+    builder.move_on_in_room()
     builder.builder.ret_void()
     return builder.frame.function
 
@@ -71,7 +72,9 @@ class _StageBuilder:
         self.pitches = [frame.word(frame.argument_count + 2 + array) for array in range(len(frame.elements))]
         self.rows = self.builder.udiv(frame.function.args[3], self.columns)
         self.next_tiles = {array: frame.word(2 * frame.argument_count + 3 + array) for array in walk.fetches_next_tile}
-        self.aside_pitch = storage.load_bits(self.builder, I64, self.in_state(ASIDE_PITCH))
+        self.aside, self.aside_pitch = (
+            storage.load_bits(self.builder, I64, self.in_state(word)) for word in (ASIDE, ASIDE_PITCH)
+        )
         along_columns = frame.field(AHEAD)
         is_given = self.builder.icmp_unsigned("!=", along_columns, I64(0))
         self.ahead = [
@@ -135,7 +138,12 @@ class _StageBuilder:
             return self.address(self.frame.outputs[0], row, column)
         builder, size = self.builder, self.frame.program.format.width // 8
         offset = builder.add(builder.mul(row, self.aside_pitch), builder.mul(column, I64(size)))
-        return builder.add(self.in_state(ASIDE), offset)
+        return builder.add(self.aside, offset)
+
+    def move_on_in_room(self) -> None:
+        """Every stage takes the tiles in the same order, so it finds each where the last one left it."""
+        if self.walk.carries_aside:
+            storage.store(self.builder, self.carried_at(self.rows, I64(0)), self.in_state(ASIDE))
 
     def prefetch(self, lanes: Lanes, row: ir.Value, column: ir.Value) -> None:
         builder, elements = self.builder, self.frame.elements
@@ -158,7 +166,7 @@ class _StageBuilder:
         if mask is None:
             self.prefetch(lanes, row, column)
         lanes.run(stage.steps, values)
-        if stage.saves is not None:  # the state has room for whole registers, and a masked store can be slow
+        if stage.saves is not None:  # a room has space for whole registers, and a masked store can be slow
             bits = storage.encode(lanes, exact, values[stage.saves])
             storage.store(self.builder, bits, self.carried_at(row, column), None if self.walk.carries_aside else mask)
         for node in stage.outputs:

@@ -12,8 +12,8 @@ MAX_REDUCTIONS = 5
 
 DOUBTED = 2 * MAX_REDUCTIONS * PLANE
 """Whether the stage's `doubt` held for a row."""
-ASIDE_PITCH, ASIDE = DOUBTED + 1, DOUBTED + 8
-"""A tile of values that later stages need, if the output cannot carry them, and the bytes between its rows."""
-ASIDE_BYTES = 33 << 10
+ASIDE, ASIDE_PITCH = DOUBTED + 1, DOUBTED + 2
+"""Where in the block's room the next tile's values wait for later stages, and the bytes between its rows."""
+SMALL_ROOM, SMALL_ROOM_BYTES = DOUBTED + 8, 33 << 10
 """Enough for the widest tile in float32. The documented size of a thread's stack limits it."""
-STATE_WORDS = ASIDE + ASIDE_BYTES // 8
+STATE_WORDS = SMALL_ROOM + SMALL_ROOM_BYTES // 8

@@ -10,13 +10,13 @@ import numpy as np
 from llvmlite import ir
 from numba.core import types
 
+from .atomics import LINE, atomic_add, atomic_load, atomic_replace
 from .float_mode import enter_ieee_mode, leave_ieee_mode
 from .lanes import I32, call_intrinsic
 from .routine import EXTENT, GRAIN, WORDS, Words, address_of, invoke, native, perform, pointer, primitive
 from .target import host
 
-# A team is an int64 array. What different threads write lies two cache lines apart.
-LINE = 16
+# A team is an int64 array.
 SHARE, SIZE, YIELD, DISMISSED = range(4)
 BUSY = LINE
 TABLE, ARGUMENTS, PIECES, ACTIVE = range(2 * LINE, 2 * LINE + 4)
@@ -28,31 +28,6 @@ SERVE_SIGNATURE = types.void(WORDS, types.int64, types.int64)
 _PAUSES_PER_YIELD = 256
 _SHARES = 4
 """A member takes one such share of a counter's tickets at a time: long runs are quicker, and short ones end evenly."""
-
-
-@primitive
-def _load(_: Any, team: Any, field: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        return builder.load_atomic(builder.gep(values[0], values[1:2]), "acquire", 8)
-
-    return types.int64(WORDS, types.int64), emit
-
-
-@primitive
-def _add(_: Any, team: Any, field: Any, amount: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        return builder.atomic_rmw("add", builder.gep(values[0], values[1:2]), values[2], "acq_rel")
-
-    return types.int64(WORDS, types.int64, types.int64), emit
-
-
-@primitive
-def _replace(_: Any, team: Any, field: Any, old: Any, new: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        outcome = builder.cmpxchg(builder.gep(values[0], values[1:2]), *values[2:], "acq_rel", "acquire")
-        return builder.extract_value(outcome, 1)
-
-    return types.boolean(WORDS, types.int64, types.int64, types.int64), emit
 
 
 @primitive
@@ -79,11 +54,11 @@ def _work(team: Words, member: int) -> None:
     for turn in range(team[SIZE]):
         owner = (member + turn) % team[SIZE]
         while True:
-            ticket = _load(team, TICKETS + owner * LINE)
+            ticket = atomic_load(team, TICKETS + owner * LINE)
             if ticket == 0:
                 break
             taken = max(ticket // _SHARES, 1)
-            if _replace(team, TICKETS + owner * LINE, ticket, ticket - taken):
+            if atomic_replace(team, TICKETS + owner * LINE, ticket, ticket - taken):
                 # The job cannot change until these tickets are reported as done, so only now is it read.
                 table = pointer(team[TABLE], np.int64)
                 start = (team[PIECES] * (owner + 1) // team[ACTIVE] - ticket) * table[GRAIN]
@@ -91,12 +66,12 @@ def _work(team: Words, member: int) -> None:
                 perform(table, pointer(team[ARGUMENTS], np.int64), start, stop)
                 done += taken
     if done:
-        _add(team, UNFINISHED, -done)
+        atomic_add(team, UNFINISHED, -done)
 
 
 def share(team: Words, table: Words, arguments: Words) -> None:
     """Run a routine with the team, or alone if another caller has the team."""
-    if not _replace(team, BUSY, 0, 1):
+    if not atomic_replace(team, BUSY, 0, 1):
         perform(table, arguments, 0, table[EXTENT])
         return
     pieces = (table[EXTENT] + table[GRAIN] - 1) // table[GRAIN]
@@ -106,21 +81,21 @@ def share(team: Words, table: Words, arguments: Words) -> None:
     team[PIECES] = team[UNFINISHED] = pieces
     team[ACTIVE] = active
     for member in range(active):
-        _add(team, TICKETS + member * LINE, pieces * (member + 1) // active - pieces * member // active)
+        atomic_add(team, TICKETS + member * LINE, pieces * (member + 1) // active - pieces * member // active)
     _work(team, np.int64(0))
     waited = 0
-    while _load(team, UNFINISHED):
+    while atomic_load(team, UNFINISHED):
         _wait(team, waited)
         waited += 1
-    _add(team, BUSY, -1)
+    atomic_add(team, BUSY, -1)
 
 
 def serve(team: Words, member: int, patience: int) -> None:
     """Work as `member` until nothing has come for `patience` waits."""
     saved = enter_ieee_mode()
     waited = 0
-    while waited < patience and not _load(team, DISMISSED):
-        if _load(team, TICKETS + member * LINE):
+    while waited < patience and not atomic_load(team, DISMISSED):
+        if atomic_load(team, TICKETS + member * LINE):
             _work(team, member)
             waited = 0
         else:
