@@ -53,3 +53,19 @@ def test_fetching_the_next_tile_changes_no_bit(monkeypatch, function):
     assert_same_bits(function(x, axis=1), y)
     assert_same_bits(function.backward(y, x, axis=1), dx)
     assert any(walk.fetches_next_tile for walk in walks)
+
+
+@pytest.mark.usefixtures("unplanned")
+@pytest.mark.parametrize("function", [af.softmax, af.log_softmax])
+@pytest.mark.parametrize("step", [1, 2])
+def test_one_stage_fetches_the_next_block_for_all_and_changes_no_bit(monkeypatch, function, step):
+    x, dy, walks = normal((90, 300)), normal((90, 300 * step), seed=1)[:, ::step], []
+    y, dx = function(x), function.backward(dy, x)
+    monkeypatch.setattr(rows, "PREFETCH_TILES_FROM_BYTES", 0)
+    monkeypatch.setattr(rows, "Walk", lambda *a, make=rows.Walk, **k: walks.append(make(*a, **k)) or walks[-1])
+    assert_same_bits(function(x), y)
+    assert {frozenset(walk.fetches_ahead) for walk in walks} == {frozenset(), frozenset([0, 1])}
+    walks.clear()
+    assert_same_bits(function.backward(dy, x), dx)
+    (fetched,) = [set(walk.fetches_ahead) for walk in walks if walk.fetches_ahead]
+    assert fetched >= ({0, 1, 2} if step == 1 else {1, 2})

@@ -67,8 +67,10 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         arrays = [array for array in [*stage.inputs, *[output] * uses_output] if array in plan.arrays]
         own = _one_per_row(plan, grid) if stage.outputs and not any(plan.strides[output][plan.row_start :]) else grid
         width = own.shape[own.column_axis]
-        # A block of whole rows stays in the cache, so one stage fetches the next. Rows side by side seldom fit.
-        prefetches = fetches_tiles if across else is_large and computes_most
+        # A block of whole rows stays in the cache, so one stage fetches the next for all. Rows side by side seldom fit.
+        fetches_block = computes_most and not across and (is_large if sideways else fetches_tiles)
+        arrays += [k for k in plan.arrays if fetches_block and k not in arrays and _in_place(plan, grid, k)]
+        prefetches = fetches_block or (across and fetches_tiles)
         walk = Walk(
             across,
             _step_registers(width, program.format),
@@ -82,7 +84,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         kernel = kernel_address(program, (plan.elements, walk, carries(passes), level, len(passes)), build)
         count = len(plan.elements) + program.parameter_count + 1
         # The output comes last, so leaving it out moves no input's buffer.
-        shared = {array: _access(plan, own, array) for array in plan.arrays if array != output or uses_output}
+        shared = {array: _access(plan, own, array) for array in plan.arrays if array != output or output in arrays}
         return own.table(kernel, count, {array: shared[array] for array in arrays}, traffic=traffic, shared=shared)
 
     if both := gamble(*passes[:2]):
