@@ -243,8 +243,18 @@ def streamed(name: str, size: int, *, backward: bool, gap: int = 0, width: int |
     return Case({ACTFUSE: contestant(gap, width), BASELINE: contestant(768, None)})
 
 
-def rows(name: str, shape: tuple[int, int], axis: int) -> Case:
-    x = normal(shape)
+def rows(
+    name: str, shape: tuple[int, int], axis: int, dtype: str = "float32", among: Iterable[str] = peers.PEERS
+) -> Case:
+    x = normal(shape, dtype)
     ours = Contestant(partial(getattr(af, name), x, axis=axis))
     exact = getattr(reference, name)(x.astype(np.float64), axis=axis)
-    return Case({ACTFUSE: ours, **peers.contestants(name, x, axis=axis), **_copies(x)}, _sample(exact))
+    return Case({ACTFUSE: ours, **peers.contestants(name, x, among, axis=axis), **_copies(x)}, _sample(exact))
+
+
+def row_gradient(name: str, dy: Array, x: Array, axis: int) -> tuple[Array, Array]:
+    """Of softmax or log_softmax: a sample, and its terms' summed magnitudes, which its error is judged against."""
+    shares, dy = reference.softmax(x.astype(np.float64), axis=axis), dy.astype(np.float64)
+    own = shares * dy if name == "softmax" else dy
+    gradient = own - shares * own.sum(axis, keepdims=True)
+    return _sample(gradient), _sample(abs(own) + shares * abs(own).sum(axis, keepdims=True))

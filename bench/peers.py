@@ -75,6 +75,8 @@ def torch_functions() -> Functions:
         "soft_shrink": F.softshrink,
         "threshold": F.threshold,
         "softmax": lambda x, axis: torch.softmax(x, axis),
+        "log_softmax": lambda x, axis: torch.log_softmax(x, axis),
+        "logsumexp": lambda x, axis: torch.logsumexp(x, axis),
     }
 
 

@@ -87,6 +87,15 @@ def _forward_in(dtype: str, note: str = "") -> Suite:
     return _against_torch(f"The nine, {dtype} forward", _sizes(cases.forward, dtype=dtype, among=[TORCH]), note)
 
 
+def _row_functions(title: str, names: Sequence[str], build: Callable[..., cases.Case], note: str = "") -> Suite:
+    variants = {
+        f"{dtype}, {shape}, axis {axis}": partial(build, shape=shape, axis=axis, dtype=dtype)
+        for dtype in ("float32", "bfloat16")
+        for shape, axis in (((1024, 1024), 1), ((8, 128256), 1), ((128, 4096), 0))
+    }
+    return Suite(title, names, variants, [], note, runs_on=lambda threads: threads == 1)
+
+
 def _fused(title: str, note: str, environment: Mapping[str, str], eager: float, compiled: float) -> Suite:
     build = partial(cases.fused, shape=(2048, 4096))
     return Suite(
@@ -301,6 +310,17 @@ SUITES = {
     ),
     "softmax": _SOFTMAX,
     "softmax-no-avx512": _without_avx512(_SOFTMAX),
+    "rows": _row_functions(
+        "Row functions, forward", ("softmax", "log_softmax", "logsumexp"), partial(cases.rows, among=[TORCH])
+    ),
+    "rows-autograd": _row_functions(
+        "Row functions through tensors and autograd, forward + backward",
+        ("softmax", "log_softmax"),
+        tensors.both_row_passes,
+        "PyTorch's backward pass reads the saved output, and so finds no maximum or sum of exponentials again; actfuse "
+        "starts from the input. A gradient's error is in ULP of its terms' summed magnitudes. logsumexp has no race, "
+        "since PyTorch's bfloat16 gradient lies over 1% from the reference, which the benchmark refuses.",
+    ),
     "sass": Suite(
         "GPU instructions an element, forward on sm_90",
         THE_NINE,

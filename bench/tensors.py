@@ -1,14 +1,15 @@
 """The cases that go through PyTorch's tensors and autograd. PyTorch is imported when one is built."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import actfuse as af
 from actfuse._catalogue import ACTIVATIONS
 from bench import cases, peers
 from bench.cases import Case, normal
-from bench.peers import TORCH, Contestant
+from bench.peers import TORCH, Array, Contestant
 from bench.results import ACTFUSE, BASELINE
 
 TOKENS = 256
@@ -27,18 +28,28 @@ def forward(name: str, size: int) -> Case:
     return Case(contestants | {BASELINE: Contestant(partial(rivals[ACTFUSE], x))})
 
 
-def both_passes(name: str, size: int) -> Case:
-    """The error is that of the gradient."""
+def _through_autograd(rivals: Mapping[str, Callable[..., Any]], dy: Array, x: Array) -> dict[str, Contestant]:
+    """Each runs both passes, and gives the gradient."""
     import torch
 
-    x, dy = peers.to_tensor(normal(size)).requires_grad_(), peers.to_tensor(normal(size, seed=1))
+    leaf, upstream = peers.to_tensor(x).requires_grad_(), peers.to_tensor(dy)
 
     def step(function: Callable[..., Any]) -> Any:
-        return torch.autograd.grad(function(x), x, dy)[0]
+        return torch.autograd.grad(function(leaf), leaf, upstream)[0]
 
-    contestants = {who: Contestant(partial(step, f), peers.from_tensor) for who, f in _rivals(name).items()}
+    return {who: Contestant(partial(step, function), peers.from_tensor) for who, function in rivals.items()}
+
+
+def both_passes(name: str, size: int) -> Case:
     judged = cases.backward(name, size)
-    return Case(contestants, judged.exact, judged.floor)
+    return Case(_through_autograd(_rivals(name), normal(size, seed=1), normal(size)), judged.exact, judged.floor)
+
+
+def both_row_passes(name: str, shape: tuple[int, int], axis: int, dtype: str) -> Case:
+    x, dy = normal(shape, dtype), normal(shape, dtype, seed=1)
+    functions = {ACTFUSE: getattr(af, name), TORCH: peers.torch_functions()[name]}
+    rivals = {who: partial(function, axis=axis) for who, function in functions.items()}
+    return Case(_through_autograd(rivals, dy, x), *cases.row_gradient(name, dy, x, axis))
 
 
 def saved_bytes(model: Any, tokens: Any) -> int:
