@@ -19,7 +19,7 @@ from .storage import CACHE_LINE
 MAX_BYTES = 5 << 20
 """Of all a call's rooms together."""
 GAP_BYTES = 64 << 10
-"""After each room. Zen 3 prefetches up to 16 rows past a tile, and would take them from the next room's thread."""
+"""After each room. With less, threads slow each other on Zen 3, probably by prefetching rows past their own."""
 _FLAG_BYTES = MAX_BYTES // GAP_BYTES * 8 * LINE
 
 
