@@ -33,6 +33,14 @@ class Reducer:
     def start(self) -> list[ir.Value]:
         return [self._running.constant(self.identity)]
 
+    def enter_tile(self, parts: Sequence[ir.Value]) -> list[ir.Value]:
+        """What a tile's terms are added to."""
+        return list(parts)
+
+    def leave_tile(self, parts: Sequence[ir.Value], in_tile: Sequence[ir.Value]) -> list[ir.Value]:
+        """The running value after a tile, from the one before it and what `enter_tile` has become."""
+        return list(in_tile)
+
     def join(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """Two terms as one."""
         raise NotImplementedError
@@ -127,6 +135,19 @@ class QuickSum(Sum):
         return self._narrow_in_float64(fewer, count)
 
 
+class WholeSum(Sum):
+    """Stays in the compute type during a tile, since no lane takes more than WHOLE_TERMS terms from one."""
+
+    def enter_tile(self, parts: Sequence[ir.Value]) -> list[ir.Value]:
+        return [self.lanes.constant(self.identity)]
+
+    def leave_tile(self, parts: Sequence[ir.Value], in_tile: Sequence[ir.Value]) -> list[ir.Value]:
+        return self.add(parts, *in_tile)
+
+    def narrow(self, vector: ir.Value, count: int) -> ir.Value:
+        return Reducer.narrow(self, vector, count)
+
+
 def add_to_sum(builder: ir.IRBuilder, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
     """`parts` are a running sum and, if it is compensated, what it has lost so far."""
     before, *errors = parts
@@ -145,4 +166,9 @@ def sum_of(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
     return builder.select(builder.fcmp_ordered("ord", error, error), builder.fadd(value, error), value)
 
 
-REDUCERS: dict[str, type[Reducer]] = {"row_max": Maximum, "row_sum": Sum, "row_quick_sum": QuickSum}
+REDUCERS: dict[str, type[Reducer]] = {
+    "row_max": Maximum,
+    "row_sum": Sum,
+    "row_quick_sum": QuickSum,
+    "row_whole_sum": WholeSum,
+}

@@ -233,24 +233,27 @@ class _StageBuilder:
 
         # The order of a sum must not depend on where the row lies.
         sums = any(node.op in SUMS for node in self.stage.reductions)
-        running = {node: self.reducer(node, register).start() for node in self.stage.reductions}
+        reducers = {node: self.reducer(node, register) for node in self.stage.reductions}
+        running = {node: reducer.enter_tile(reducer.start()) for node, reducer in reducers.items()}
         for lanes, bounds, masked in self.stretches(None if sums else self.head(row)):
             known = {node: lanes.splat(value) for node, value in row_values.items() if node.op != "const"}
             lanes.run((Step(node) for node in row_values if node.op == "const"), known)
             step = partial(terms_at, lanes, known, bounds[1] if masked else None)
             running = self.accumulate(register, bounds, running, step)
-        return running
+        return {node: reducer.leave_tile(reducer.start(), running[node]) for node, reducer in reducers.items()}
 
     def run_across(self) -> None:
         for lanes, bounds, masked in self.stretches(self.head(I64(0))):
             with count_up(self.builder, *bounds) as column:
                 mask = lanes.before(bounds[1], column) if masked else None
                 terms_at = partial(self.terms, lanes, self.row_values(lanes, column), column=column, mask=mask)
-                running = {node: self.reducer(node, lanes).load(column) for node in self.stage.reductions}
+                reducers = {node: self.reducer(node, lanes) for node in self.stage.reductions}
+                running = {node: reducer.enter_tile(reducer.load(column)) for node, reducer in reducers.items()}
                 is_quick = all(node.op != "row_sum" for node in self.stage.reductions)
                 stride, step = (GROUP, partial(self.group, lanes, terms_at)) if is_quick else (1, terms_at)
                 for node, parts in self.accumulate(lanes, (I64(0), self.rows, stride), running, step).items():
-                    self.reducer(node, lanes).store(parts, column)
+                    reducer = reducers[node]
+                    reducer.store(reducer.leave_tile(reducer.load(column), parts), column)
 
     def group(self, lanes: Lanes, terms_at: Callable[[ir.Value], Values], first: ir.Value) -> Values:
         """The terms of GROUP places from `first` on, as one."""

@@ -7,14 +7,14 @@ is still there. If there are too few rows to fill the GPU, several blocks share 
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..graph import Program, Value
-from ..graph.rows import Stage, carries, stages
+from ..graph.rows import SUMS, Stage, carries, stages
 from ..graph.value import walk
 from ..plan import RowPlan
 from .arithmetic import braced, formula, indent
 from .geometry import SHARE, THREADS, Argument, Shape, Teams, arrays_of, choose_lanes
 from .text import TAKE_SEAT, Frame, Pass, Reserve, compute, leaves, load, remembered, store, sweep, take
 
-_REDUCTIONS = {"row_max": "Max", "row_sum": "Sum", "row_quick_sum": "Sum"}
+_REDUCTIONS = {"row_max": "Max", **dict.fromkeys(SUMS, "Sum")}
 _MOST_PARTIALS_A_MEMBER = 8
 
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ..graph import Format, Operand, Value, fma, rarely, where
-from ..graph.rows import carry, row_max, row_quick_sum, row_sum
+from ..graph.rows import carry, row_max, row_quick_sum, row_sum, row_whole_sum
 from .constants import LN2
 from .exponential import Exp, nearest_multiple, reduce
 from .twofold import Twofold, invert, two_product, two_sum
@@ -84,7 +84,7 @@ class Row(NamedTuple):
         weight, format = carry(self.weight), self.x.format
         cutter = 2.0 ** (lift_of(format) + format.fraction_bits // 2)
         coarse = (weight + cutter) - cutter
-        return Twofold(*two_sum(row_quick_sum(coarse), row_quick_sum(weight - coarse)))
+        return Twofold(*two_sum(row_whole_sum(coarse), row_quick_sum(weight - coarse)))
 
     def share(self, total: Twofold, factor: Operand = 1) -> Value:
         """factor·weight/total, by a reciprocal in two parts, so that a lone entry gets exactly the factor."""
@@ -115,7 +115,7 @@ class Row(NamedTuple):
     @property
     def ties(self) -> Value:
         """How many entries besides one are at the top."""
-        return row_quick_sum(self.kept(where(self.x.equals(self.top), 1, 0))) - 1
+        return row_whole_sum(self.kept(where(self.x.equals(self.top), 1, 0))) - 1
 
     def kept(self, value: Value) -> Value:
         return where(self.keep, value, 0)

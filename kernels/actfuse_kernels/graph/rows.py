@@ -1,8 +1,9 @@
 """Functions of whole rows: graphs with reductions in them, and their cutting into passes.
 
-Four more operations appear here. `row_max`, `row_sum` and `row_quick_sum` give one value a row. The maximum starts
-from −inf and is never NaN; in a row that holds NaN it may be any of the other elements, or −inf. A sum is as good as
-rounded once. A quick sum may add up to four terms at a time in the compute type, and so round three times more.
+Five more operations appear here. `row_max` and the `SUMS` give one value a row. The maximum starts from −inf and is
+never NaN; in a row that holds NaN it may be any of the other elements, or −inf. A sum is as good as rounded once.
+A quick sum may add up to four terms at a time in the compute type, and so round three times more. A whole sum's terms
+are multiples of one power of two, and so small that `WHOLE_TERMS` of them add up there without rounding.
 `carry` is its argument, marked as worth storing between passes rather than computing again.
 """
 
@@ -20,8 +21,9 @@ from .parameter import Parameter
 from .program import Program, Step, schedule
 from .value import Value, transform, walk
 
-SUMS = ("row_sum", "row_quick_sum")
+SUMS = ("row_sum", "row_quick_sum", "row_whole_sum")
 REDUCTIONS = ("row_max", *SUMS)
+WHOLE_TERMS = 2048
 
 
 def row_max(x: Value) -> Value:
@@ -34,6 +36,10 @@ def row_sum(x: Value) -> Value:
 
 def row_quick_sum(x: Value) -> Value:
     return Value("row_quick_sum", "float", x.format, (x,))
+
+
+def row_whole_sum(x: Value) -> Value:
+    return Value("row_whole_sum", "float", x.format, (x,))
 
 
 def carry(x: Value) -> Value:
