@@ -136,7 +136,7 @@ class QuickSum(Sum):
 
 
 class WholeSum(Sum):
-    """Stays in the compute type during a tile, since no lane takes more than WHOLE_TERMS terms from one."""
+    """Stays in the compute type during a tile or sweep, where a lane takes at most 2^11 terms (2^12 in float64)."""
 
     def enter_tile(self, parts: Sequence[ir.Value]) -> list[ir.Value]:
         return [self.lanes.constant(self.identity)]

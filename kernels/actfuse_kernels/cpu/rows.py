@@ -9,11 +9,13 @@ from ..graph import Format, Program
 from ..graph.rows import SUMS, Stage, carries, gamble, stages
 from ..plan import Element, RowPlan
 from . import blocks, movers, pool, rooms
+from .across import Across
+from .along import Along
 from .frame import ALIGN_FROM, WIDEST_STEP
 from .launch import PREFETCH_TILES_FROM_BYTES, Launch, bytes_touched, kernel_address, launcher, traffic_of
 from .rooms import Rooms
 from .routine import Table, Traffic
-from .stage import Walk, build_stage
+from .stage import Walk
 from .state import MAX_BLOCK
 from .target import host
 from .walker import MAX_DIRECT_TILE, Access, Grid, buffer_room
@@ -27,9 +29,11 @@ SHORT_ROW, SHORT_ROW_WITH_TWO_SUMS = 2, 2.5
 SHORT_ROW_ON_AVX2, MANY_ROWS = 4, 32
 """For so many rows side by side. With fewer, only for several sums and a row that ends under a mask, which is dear."""
 ACROSS_DEPTH = 16
-"""How far a tile reaches along rows that lie side by side."""
-SHALLOW_DEPTH = 8
-"""Half as many streams from memory at once. It must be a multiple of a stage's GROUP, or the sums' bits change."""
+"""How far a sweep, or a buffered tile, reaches along rows that lie side by side."""
+SHALLOW_DEPTH, CROWDED_DEPTH = 8, 4
+"""Fewer streams from memory at once. Each must be a multiple of `across.GROUP`, or the sums' bits change."""
+CROWDING_PITCH = 2048
+"""Lines that lie a multiple of so many bytes apart share a set or two of the first-level cache."""
 NARROW_BLOCK, NARROW_UP_TO = 256, 2048
 """So many rows side by side, of up to this length, are still in the cache for their next pass."""
 MIN_STRIP_BYTES = 512
@@ -43,8 +47,8 @@ def prepare_rows(program: Program, plan: RowPlan, *, fresh: bool) -> Launch:
 
 
 def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Launch:
-    is_large = traffic_of(plan, fresh).ahead > 0
-    cut = partial(_cut, plan, is_large=is_large, is_short=_is_short(program, plan))
+    is_large, is_short = traffic_of(plan, fresh).ahead > 0, _is_short(program, plan)
+    cut = partial(_cut, plan, is_large=is_large, is_short=is_short)
     grid, across = cut(threads)
     output = plan.input_count
     in_output = _output_can_carry(program, plan, grid, fresh=fresh)
@@ -55,8 +59,9 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         strips = max(1, plan.row_count * plan.elements[output].size // MIN_STRIP_BYTES)
         grid, _ = cut(min(threads, strips))
 
-    # Where the next tile is not the one below, the prefetching runs along the columns.
-    sideways = grid.counts[grid.row_axis] == 1 if across else grid.counts[grid.column_axis] > 1
+    is_deep = plan.shape[-1] > ACROSS_DEPTH and not is_short
+    # Where the next tile or sweep is not the one below, the prefetching runs along the columns.
+    sideways = not is_deep if across else grid.counts[grid.column_axis] > 1
     traffic = Traffic(ahead=PREFETCH_BYTES * sideways)
     packed = [k for k in plan.arrays if across and movers.is_packed(grid, k, plan.elements[k].size)]
     fetches_tiles = bytes_touched(plan) >= PREFETCH_TILES_FROM_BYTES
@@ -73,6 +78,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
         prefetches = fetches_block or (across and fetches_tiles)
         walk = Walk(
             across,
+            _sweep_depth(plan, grid, stage, is_large=is_large, is_deep=is_deep) if across else None,
             _step_registers(width, program.format),
             even=width < ALIGN_FROM and width % WIDEST_STEP == own.columns % WIDEST_STEP == 0,
             leader=output if uses_output else stage.inputs[0],
@@ -80,8 +86,9 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
             fetches_ahead=tuple(array for array in arrays if prefetches and array not in packed),
             fetches_next_tile=tuple(array for array in packed if fetches_tiles and computes_most),
         )
-        build = partial(build_stage, program, passes, level, plan.elements, walk=walk)
-        kernel = kernel_address(program, (plan.elements, walk, carries(passes), level, len(passes)), build)
+        builder = partial(Across if across else Along, program, passes, level, plan.elements, walk)
+        key = plan.elements, walk, carries(passes), level, len(passes)
+        kernel = kernel_address(program, key, lambda target: builder(target).build())
         count = len(plan.elements) + program.parameter_count + 1
         # The output comes last, so leaving it out moves no input's buffer.
         shared = {array: _access(plan, own, array) for array in plan.arrays if array != output or output in arrays}
@@ -136,24 +143,29 @@ def _cut(plan: RowPlan, threads: int, *, is_large: bool, is_short: bool) -> tupl
     buffered = [plan.elements[k].size for k, own in strides.items() if own[inner] != plan.elements[k].size]
     room = buffer_room(buffered) if buffered else MAX_DIRECT_TILE
     if across:
-        depth = max(ACROSS_DEPTH, plan.shape[along]) if is_short else ACROSS_DEPTH
+        depth = max(ACROSS_DEPTH, plan.shape[along]) if is_short or not buffered else ACROSS_DEPTH
         # As wide as gives each thread a block, since memory is read fastest in long runs.
         widest = min(MAX_BLOCK, room // depth & -movers.MAX_SQUARE) if buffered else MAX_BLOCK
         if is_large and plan.size // plan.row_count <= NARROW_UP_TO:
             widest = min(widest, NARROW_BLOCK)
         columns = min(plan.shape[kept], widest, -(-plan.row_count // threads // WIDEST_STEP) * WIDEST_STEP)
-        if is_large and not is_short and _gains_by_shallow_tiles(plan, columns):
-            depth = SHALLOW_DEPTH
         return Grid(plan.shape, strides, along, kept, min(plan.shape[along], depth), columns), True
     columns = min(plan.shape[along], room)
     rows = min(plan.shape[kept], MAX_BLOCK, max(1, min(room, BLOCK_ELEMENTS) // columns))
     return Grid(plan.shape, strides, kept, along, rows, columns), False
 
 
-def _gains_by_shallow_tiles(plan: RowPlan, columns: int) -> bool:
-    """Only timed with AVX2. Narrow tiles and 16-bit types are not bound by memory, and would pay for more tiles."""
-    is_wide = columns >= NARROW_BLOCK and plan.elements[plan.input_count].size >= 4
-    return host().register_bits == 256 and is_wide and plan.shape[-1] > ACROSS_DEPTH
+def _sweep_depth(plan: RowPlan, grid: Grid, stage: Stage, *, is_large: bool, is_deep: bool) -> int | None:
+    """Shallow ones are only timed with AVX2. Narrow tiles and 16-bit types would pay for more sweeps, and not gain."""
+    if grid.rows <= ACROSS_DEPTH or not stage.steps or not all(_in_place(plan, grid, array) for array in plan.arrays):
+        return None
+    is_wide = grid.columns >= NARROW_BLOCK and plan.elements[plan.input_count].size >= 4
+    if is_wide and host().register_bits == 256:
+        if all(strides[grid.row_axis] % CROWDING_PITCH == 0 for strides in grid.strides.values()):
+            return CROWDED_DEPTH if stage.outputs else SHALLOW_DEPTH
+        if is_large and is_deep:
+            return SHALLOW_DEPTH
+    return ACROSS_DEPTH if is_deep else None
 
 
 def _one_per_row(plan: RowPlan, grid: Grid) -> Grid:

@@ -1,25 +1,23 @@
 """One pass of a row program over one tile, as a routine for the walker.
 
-The lanes run along the rows, or across them: then a tile's columns are separate rows, side by side.
-The last argument is the address of the block's state. A table's AHEAD of 0 means the tile below this one.
+The lanes run `along` the rows, or `across` them: then a tile's columns are separate rows, side by side.
+The last argument is the address of the block's state. A table's AHEAD of 0 means the tile, or sweep, below this one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from ..graph import Program, Step, Value
+from ..graph import Program, Value
 from ..graph.program import schedule
-from ..graph.rows import SUMS, Stage
+from ..graph.rows import Stage
 from ..graph.value import walk
 from ..plan import Element
 from . import storage
 from .frame import Frame
 from .lanes import BIT, I64, Lanes
-from .loops import Bounds, count_up, fold
+from .loops import Bounds, fold
 from .reducers import REDUCERS, Reducer
 from .routine import AHEAD
 from .state import ASIDE, ASIDE_PITCH, DOUBTED
@@ -27,14 +25,13 @@ from .target import Target
 
 Values = dict[Value, ir.Value]
 
-GROUP = 4
-"""How many terms of rows that lie side by side are added in the compute type before they join a quick sum."""
-
 
 class Walk(NamedTuple):
     """How a stage goes through its tiles."""
 
     across: bool
+    sweep_depth: int | None
+    """How far along rows side by side a sweep over the columns goes, if not through the whole tile."""
     registers: int
     """In a wide step."""
     even: bool
@@ -49,22 +46,19 @@ class Walk(NamedTuple):
     """Those that pass through a buffer, and whose next tile is one stretch of memory."""
 
 
-def build_stage(
-    program: Program, stages: Sequence[Stage], level: int, elements: Sequence[Element], target: Target, walk: Walk
-) -> ir.Function:
-    builder = _StageBuilder(Frame(ir.Module(), "stage", program, elements, target), stages, level, walk)
-    if walk.across:
-        builder.run_across()
-    else:
-        builder.run_along()
-    builder.report_doubt()
-    builder.move_on_in_room()
-    builder.builder.ret_void()
-    return builder.frame.function
+class StageBuilder:
+    """What both directions share."""
 
-
-class _StageBuilder:
-    def __init__(self, frame: Frame, stages: Sequence[Stage], level: int, walk: Walk) -> None:
+    def __init__(
+        self,
+        program: Program,
+        stages: Sequence[Stage],
+        level: int,
+        elements: Sequence[Element],
+        walk: Walk,
+        target: Target,
+    ) -> None:
+        frame = Frame(ir.Module(), "stage", program, elements, target)
         self.frame, self.builder, self.stage, self.walk = frame, frame.builder, stages[level], walk
         self.all_reductions = [node for stage in stages for node in stage.reductions]
         self.finished = [node for stage in stages[:level] for node in stage.reductions]
@@ -77,9 +71,19 @@ class _StageBuilder:
         )
         along_columns = frame.field(AHEAD)
         is_given = self.builder.icmp_unsigned("!=", along_columns, I64(0))
-        self.ahead = [
-            self.builder.select(is_given, along_columns, self.builder.mul(self.rows, p)) for p in self.pitches
-        ]
+        depth = I64(walk.sweep_depth) if walk.sweep_depth else self.rows
+        self.ahead = [self.builder.select(is_given, along_columns, self.builder.mul(depth, p)) for p in self.pitches]
+
+    def build(self) -> ir.Function:
+        self.run()
+        self.report_doubt()
+        self.move_on_in_room()
+        self.builder.ret_void()
+        return self.frame.function
+
+    def run(self) -> None:
+        """Go through the tile."""
+        raise NotImplementedError
 
     def in_state(self, word: int) -> ir.Value:
         return self.builder.add(self.state, I64(8 * word))
@@ -197,71 +201,3 @@ class _StageBuilder:
             return [part for parts in added for part in parts]
 
         return regroup(fold(self.builder, bounds, [part for parts in running.values() for part in parts], update))
-
-    def run_along(self) -> None:
-        """Rows may be short, so what is done once a row is done for a vector of rows at a time."""
-        builder, register = self.builder, self.frame.lanes(1)
-        reducers = {node: self.reducer(node, register) for node in self.stage.reductions}
-        partials = {
-            node: [cgutils.alloca_once(builder, part.type, register.width) for part in reducer.start()]
-            for node, reducer in reducers.items()
-        }
-        read = {*self.stage.row_results, *(self.frame.leaf("input", array) for array in self.stage.inputs)}
-        with count_up(builder, I64(0), self.rows, register.width) as first:
-            # Taking a lane goes through memory, and LLVM keeps that store even if the lane is never used.
-            vectors = {node: vector for node, vector in self.row_values(register, first).items() if node in read}
-            count = register.call("smin", builder.sub(self.rows, first), I64(register.width))
-            with count_up(builder, I64(0), count, 1) as lane:
-                row_values = {node: builder.extract_element(vector, lane) for node, vector in vectors.items()}
-                for node, parts in self.run_row(builder.add(first, lane), row_values).items():
-                    for part, slots in zip(parts, partials[node], strict=True):
-                        builder.store(part, builder.gep(slots, [lane]))
-            for node, reducer in reducers.items():
-                by_row = [
-                    [builder.load(builder.gep(slots, [I64(lane)])) for slots in partials[node]]
-                    for lane in range(register.width)
-                ]
-                reducer.store(reducer.merge(reducer.load(first), reducer.across(by_row)), first)
-
-    def run_row(self, row: ir.Value, row_values: Values) -> dict[Value, list[ir.Value]]:
-        """Each reduction's running value, a register wide."""
-        register = self.frame.lanes(1)
-
-        def terms_at(lanes: Lanes, known: Values, stop: ir.Value | None, column: ir.Value) -> Values:
-            terms = self.terms(lanes, known, row, column, None if stop is None else lanes.before(stop, column))
-            return {node: self.reducer(node, lanes).narrow(term, register.width) for node, term in terms.items()}
-
-        # The order of a sum must not depend on where the row lies.
-        sums = any(node.op in SUMS for node in self.stage.reductions)
-        reducers = {node: self.reducer(node, register) for node in self.stage.reductions}
-        running = {node: reducer.enter_tile(reducer.start()) for node, reducer in reducers.items()}
-        for lanes, bounds, masked in self.stretches(None if sums else self.head(row)):
-            known = {node: lanes.splat(value) for node, value in row_values.items() if node.op != "const"}
-            lanes.run((Step(node) for node in row_values if node.op == "const"), known)
-            step = partial(terms_at, lanes, known, bounds[1] if masked else None)
-            running = self.accumulate(register, bounds, running, step)
-        return {node: reducer.leave_tile(reducer.start(), running[node]) for node, reducer in reducers.items()}
-
-    def run_across(self) -> None:
-        for lanes, bounds, masked in self.stretches(self.head(I64(0))):
-            with count_up(self.builder, *bounds) as column:
-                mask = lanes.before(bounds[1], column) if masked else None
-                terms_at = partial(self.terms, lanes, self.row_values(lanes, column), column=column, mask=mask)
-                reducers = {node: self.reducer(node, lanes) for node in self.stage.reductions}
-                running = {node: reducer.enter_tile(reducer.load(column)) for node, reducer in reducers.items()}
-                is_quick = all(node.op != "row_sum" for node in self.stage.reductions)
-                stride, step = (GROUP, partial(self.group, lanes, terms_at)) if is_quick else (1, terms_at)
-                for node, parts in self.accumulate(lanes, (I64(0), self.rows, stride), running, step).items():
-                    reducer = reducers[node]
-                    reducer.store(reducer.leave_tile(reducer.load(column), parts), column)
-
-    def group(self, lanes: Lanes, terms_at: Callable[[ir.Value], Values], first: ir.Value) -> Values:
-        """The terms of GROUP places from `first` on, as one."""
-        reducers = [self.reducer(node, lanes) for node in self.stage.reductions]
-
-        def update(row: ir.Value, joined: list[ir.Value]) -> list[ir.Value]:
-            return [r.join(a, b) for r, a, b in zip(reducers, joined, terms_at(row).values(), strict=True)]
-
-        bounds = first, lanes.call("smin", self.builder.add(first, I64(GROUP)), self.rows), 1
-        joined = fold(self.builder, bounds, [lanes.constant(reducer.identity) for reducer in reducers], update)
-        return dict(zip(self.stage.reductions, joined, strict=True))

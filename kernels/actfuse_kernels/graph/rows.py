@@ -3,7 +3,7 @@
 Five more operations appear here. `row_max` and the `SUMS` give one value a row. The maximum starts from −inf and is
 never NaN; in a row that holds NaN it may be any of the other elements, or −inf. A sum is as good as rounded once.
 A quick sum may add up to four terms at a time in the compute type, and so round three times more. A whole sum's terms
-are multiples of one power of two, and so small that `WHOLE_TERMS` of them add up there without rounding.
+are one power of two times integers up to 2^13 (2^40 in float64), so that thousands add up there without rounding.
 `carry` is its argument, marked as worth storing between passes rather than computing again.
 """
 
@@ -23,7 +23,6 @@ from .value import Value, transform, walk
 
 SUMS = ("row_sum", "row_quick_sum", "row_whole_sum")
 REDUCTIONS = ("row_max", *SUMS)
-WHOLE_TERMS = 2048
 
 
 def row_max(x: Value) -> Value:
