@@ -1,4 +1,4 @@
-"""Kernels for a processor other than the host, and memory that shows a read out of bounds."""
+"""Kernels for a processor other than the host, memory that shows a read out of bounds, and a spy on the planner."""
 
 import ctypes
 import mmap
@@ -39,6 +39,13 @@ def placed(values, address):
     copy = memory[(address - memory.ctypes.data) % ALIAS_BYTES :][: values.nbytes].view(values.dtype)
     copy[:] = values
     return copy
+
+
+def results_of(monkeypatch, owner, name):
+    """A list that gains what each later call of `owner.name` returns."""
+    results, function = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *a, **k: results.append(function(*a, **k)) or results[-1])
+    return results
 
 
 def span_for(operation, dtype, target, large=None):

@@ -7,7 +7,7 @@ import pytest
 
 import actfuse as af
 from actfuse_kernels.cpu import rows
-from tests.cpu.support import between_unreadable_pages
+from tests.cpu.support import between_unreadable_pages, results_of
 from tests.support import DTYPES, assert_same_bits, normal
 
 
@@ -45,11 +45,11 @@ def test_a_tile_from_the_last_call_is_not_reused():
 @pytest.mark.usefixtures("unplanned")
 @pytest.mark.parametrize("function", [af.softmax, af.log_softmax, af.logsumexp])
 def test_fetching_the_next_tile_changes_no_bit(monkeypatch, function):
-    x, walks = normal((1000, 6)), []
+    x = normal((1000, 6))
     y = function(x, axis=1)
     dx = function.backward(y, x, axis=1)
     monkeypatch.setattr(rows, "PREFETCH_TILES_FROM_BYTES", 0)
-    monkeypatch.setattr(rows, "Walk", lambda *a, make=rows.Walk, **k: walks.append(make(*a, **k)) or walks[-1])
+    walks = results_of(monkeypatch, rows, "Walk")
     assert_same_bits(function(x, axis=1), y)
     assert_same_bits(function.backward(y, x, axis=1), dx)
     assert any(walk.fetches_next_tile for walk in walks)
@@ -59,10 +59,10 @@ def test_fetching_the_next_tile_changes_no_bit(monkeypatch, function):
 @pytest.mark.parametrize("function", [af.softmax, af.log_softmax])
 @pytest.mark.parametrize("step", [1, 2])
 def test_one_stage_fetches_the_next_block_for_all_and_changes_no_bit(monkeypatch, function, step):
-    x, dy, walks = normal((90, 300)), normal((90, 300 * step), seed=1)[:, ::step], []
+    x, dy = normal((90, 300)), normal((90, 300 * step), seed=1)[:, ::step]
     y, dx = function(x), function.backward(dy, x)
     monkeypatch.setattr(rows, "PREFETCH_TILES_FROM_BYTES", 0)
-    monkeypatch.setattr(rows, "Walk", lambda *a, make=rows.Walk, **k: walks.append(make(*a, **k)) or walks[-1])
+    walks = results_of(monkeypatch, rows, "Walk")
     assert_same_bits(function(x), y)
     assert {frozenset(walk.fetches_ahead) for walk in walks} == {frozenset(), frozenset([0, 1])}
     walks.clear()

@@ -6,12 +6,11 @@ import pytest
 import actfuse as af
 from actfuse_kernels.cpu import launch
 from actfuse_kernels.cpu.launch import PREFETCH_TILES_FROM_BYTES
-from actfuse_kernels.cpu.span import build_span
 from actfuse_kernels.cpu.target import Target
 from actfuse_kernels.cpu.writer import Large
 from actfuse_kernels.formulas import gated
 from tests.cpu.processors import SKYLAKE
-from tests.cpu.support import on_x86, span_for
+from tests.cpu.support import on_x86, results_of, span_for
 from tests.support import assert_same_bits, normal
 
 WIDTH = 1001
@@ -46,13 +45,12 @@ def test_outputs_are_either_fetched_or_streamed(fetches):
     ("is_zen4", "streams", "prefetches"), [(True, True, False), (True, False, True), (False, True, True)]
 )
 def test_zen4_does_not_prefetch_while_it_streams(monkeypatch, is_zen4, streams, prefetches):
-    spans = []
     monkeypatch.setattr(Target, "is_zen4", is_zen4)
     monkeypatch.setattr(Target, "is_zen3", False)
     monkeypatch.setattr(Target, "is_skylake", False)
     monkeypatch.setattr(launch, "PREFETCH_FROM_BYTES", 0)
     monkeypatch.setattr(launch, "STREAM_FROM_BYTES", 0)
-    monkeypatch.setattr(launch, "build_span", lambda *a, **k: spans.append(build_span(*a, **k)) or spans[-1])
+    spans = results_of(monkeypatch, launch, "build_span")
     x = normal(5000)
     y = af.fuse(lambda gate, up: af.silu(gate) * up)(x, x, out=np.empty_like(x) if streams else None)
     assert ["prefetch" in str(span.module) for span in spans] == [prefetches]

@@ -10,7 +10,7 @@ import pytest
 import actfuse as af
 from actfuse_kernels.cpu import rooms
 from actfuse_kernels.cpu.state import SMALL_ROOM_BYTES
-from tests.cpu.support import placed
+from tests.cpu.support import placed, results_of
 from tests.support import assert_same_bits, normal
 
 pytestmark = pytest.mark.usefixtures("unplanned")
@@ -32,9 +32,7 @@ def results(x, dy, axis):
 @pytest.fixture
 def chosen(monkeypatch):
     """The rooms of each plan that has needed some."""
-    found, holding = [], rooms.holding
-    monkeypatch.setattr(rooms, "holding", lambda *given: found.append(holding(*given)) or found[-1])
-    return found
+    return results_of(monkeypatch, rooms, "holding")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 import actfuse as af
 from actfuse_kernels.cpu import rows
-from tests.cpu.support import placed
+from tests.cpu.support import placed, results_of
 from tests.support import assert_same_bits, normal
 
 pytestmark = pytest.mark.usefixtures("unplanned")
@@ -36,10 +36,7 @@ def test_the_depth_of_a_sweep_changes_no_bit(monkeypatch, set_threads, name, dty
 
 @pytest.mark.parametrize(("width", "crowded"), [(1024, True), (1000, False)])
 def test_lines_that_crowd_the_cache_are_written_a_few_at_a_time(monkeypatch, set_threads, width, crowded):
-    depths, x = [], normal((40, width))
-    monkeypatch.setattr(
-        rows, "_sweep_depth", lambda *a, f=rows._sweep_depth, **k: depths.append(f(*a, **k)) or depths[-1]
-    )
+    depths, x = results_of(monkeypatch, rows, "_sweep_depth"), normal((40, width))
     set_threads(1)
     in_sweeps = af.log_softmax(x, axis=0)
     is_shallow = crowded and rows.host().register_bits == 256

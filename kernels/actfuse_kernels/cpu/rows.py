@@ -52,7 +52,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
     grid, across = cut(threads)
     output = plan.input_count
     in_output = _output_can_carry(program, plan, grid, fresh=fresh)
-    needs_rooms = carries(stages(program, carrying=True)) and not in_output
+    needs_rooms = not in_output and carries(stages(program, carrying=True))
     aside = _rooms(program.format, plan, grid, threads) if needs_rooms else None
     passes = stages(program, carrying=in_output or aside is not None)
     if across and not is_large and in_output and carries(passes):
@@ -157,7 +157,7 @@ def _cut(plan: RowPlan, threads: int, *, is_large: bool, is_short: bool) -> tupl
 
 def _sweep_depth(plan: RowPlan, grid: Grid, stage: Stage, *, is_large: bool, is_deep: bool) -> int | None:
     """Shallow ones are only timed with AVX2. Narrow tiles and 16-bit types would pay for more sweeps, and not gain."""
-    if grid.rows <= ACROSS_DEPTH or not stage.steps or not all(_in_place(plan, grid, array) for array in plan.arrays):
+    if grid.rows <= ACROSS_DEPTH or not stage.steps:
         return None
     is_wide = grid.columns >= NARROW_BLOCK and plan.elements[plan.input_count].size >= 4
     if is_wide and host().register_bits == 256:

@@ -15,5 +15,5 @@ DOUBTED = 2 * MAX_REDUCTIONS * PLANE
 ASIDE, ASIDE_PITCH = DOUBTED + 1, DOUBTED + 2
 """Where in the block's room the next tile's values wait for later stages, and the bytes between its rows."""
 SMALL_ROOM, SMALL_ROOM_BYTES = DOUBTED + 8, 33 << 10
-"""Enough for the widest tile in float32. The documented size of a thread's stack limits it."""
+"""Enough for one line of the widest tile in float32. The documented size of a thread's stack limits it."""
 STATE_WORDS = SMALL_ROOM + SMALL_ROOM_BYTES // 8
