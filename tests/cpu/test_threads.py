@@ -56,6 +56,7 @@ def test_the_documented_stack_size_is_enough():
         def work():
             wide = np.zeros((64, 2048))
             af.softmax.backward(wide, wide, axis=0, scale=0.3)  # its last stage has the most tables
+            af.softmax.backward(wide.reshape(-1, 64), wide.reshape(-1, 64), axis=0, scale=0.3)  # the same, in parts
             x = np.zeros((512, 512))[::2, ::2]
             print(af.softmax(x, axis=0).sum(), af.gelu.backward(x + 1, x.T, bias=x[0])[1].sum())
         threading.stack_size(1024 * (1024 if host().is_arm else 256))

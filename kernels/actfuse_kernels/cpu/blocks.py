@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from ..graph import FLOAT64, Format
+from ..graph import FLOAT64, Program
 from ..graph.rows import Stage, carries
-from ..plan import MAX_ARGUMENTS, RowPlan
+from ..plan import RowPlan
 from . import rooms
+from .atomics import atomic_add
 from .launch import piece_size
+from .parts import Parts
 from .reducers import REDUCERS
 from .rooms import Rooms
 from .routine import (
@@ -25,12 +27,24 @@ from .routine import (
     pointer,
     stack_words,
 )
-from .state import ASIDE, ASIDE_PITCH, DOUBTED, MAX_REDUCTIONS, OVERHANG, PLANE, SMALL_ROOM, STATE_WORDS
+from .state import (
+    ASIDE,
+    ASIDE_PITCH,
+    DOUBTED,
+    FIRST_PLANE,
+    MAX_REDUCTIONS,
+    OVERHANG,
+    PLANE,
+    SMALL_ROOM,
+    STATE_WORDS,
+    TEAM,
+)
 from .target import compiled_once
-from .walker import ARGUMENT_COUNT, Grid, forget_tiles, new_memory
+from .tickets import HOLDS
+from .walker import Grid, forget_tiles, new_arguments, new_memory
 
 # After the header, a table has these fields, and then each stage's own table.
-BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT, FIRST_REDUCTION_COUNT = range(HEADER, HEADER + 4)
+STATE_ROWS, STAGE_COUNT, REDUCTION_COUNT, FIRST_REDUCTION_COUNT = range(HEADER, HEADER + 4)
 GAMBLES = HEADER + 4
 """Whether a gamble's table follows the last stage's."""
 OUTPUT, CARRIES_IN_OUTPUT = HEADER + 5, HEADER + 6
@@ -39,31 +53,40 @@ ROOM_PITCH, ROOM_COUNT, ROOM_SPACING = range(HEADER + 7, HEADER + 10)
 """Zero, unless rooms hold that value."""
 LAST_DOUBTED = HEADER + 10
 """Rows are mostly like those before, so no gamble follows a doubt. Threads may race on it: no bit depends on it."""
-HAS_ERROR_PLANES, IDENTITIES = HEADER + 11, HEADER + 12
+IS_PARTED, HAS_TEAM = HEADER + 11, HEADER + 12
+"""Whether a block goes in parts, and whether a team to share those follows the arguments and the rooms."""
+ARGUMENT_COUNT, HAS_ERROR_PLANES, IDENTITIES = range(HEADER + 13, HEADER + 16)
 STAGE_OFFSETS = IDENTITIES + MAX_REDUCTIONS
 STAGE_TABLES = STAGE_OFFSETS + MAX_REDUCTIONS + 2
 
 
 def join(
-    format: Format, plan: RowPlan, grid: Grid, passes: tuple[Stage, ...], tables: list[Table], aside: Rooms | None
+    program: Program,
+    plan: RowPlan,
+    grid: Grid,
+    passes: tuple[Stage, ...],
+    tables: list[Table],
+    aside: Rooms | None,
+    parts: Parts | None,
 ) -> Table:
     """One table from the stages' own, and a gamble's."""
-    blocks = math.prod(grid.counts[: plan.row_start])
+    format, blocks = program.format, math.prod(grid.counts[: plan.row_start])
+    rows = parts.span if parts else grid.tile_shape[plan.row_start - 1]
     identities = [REDUCERS[node.op].identity_word(format) for stage in passes for node in stage.reductions]
     head = np.zeros(STAGE_TABLES, np.int64)
     head[:HEADER] = _driver(), blocks, max(1, piece_size(plan.size) * blocks // plan.size), *IN_CACHE
-    head[[BLOCK_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = grid.tile_shape[plan.row_start - 1], len(passes), len(identities)
+    head[[STATE_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = rows, len(passes), len(identities)
     head[[FIRST_REDUCTION_COUNT, GAMBLES]] = len(passes[0].reductions), len(tables) > len(passes)
     head[[OUTPUT, CARRIES_IN_OUTPUT]] = plan.input_count, carries(passes) and not aside
     head[[ROOM_PITCH, ROOM_COUNT, ROOM_SPACING]] = aside or 0
-    head[HAS_ERROR_PLANES] = format is FLOAT64
+    head[[IS_PARTED, HAS_TEAM]] = parts is not None, parts is not None and parts.are_shared
+    head[[ARGUMENT_COUNT, HAS_ERROR_PLANES]] = len(plan.elements) + program.parameter_count, format is FLOAT64
     head[IDENTITIES : IDENTITIES + len(identities)].view(np.uint64)[:] = np.array(identities, np.uint64)
     head[STAGE_OFFSETS : STAGE_OFFSETS + len(tables)] = np.cumsum([STAGE_TABLES, *map(len, tables[:-1])])
     return np.concatenate([head, *tables])
 
 
 _state = stack_words(STATE_WORDS)
-_words = stack_words(MAX_ARGUMENTS)
 
 
 @native
@@ -71,8 +94,8 @@ def _reset(table: Words, state: Words, first: int) -> None:
     for reduction in range(first, table[REDUCTION_COUNT]):
         for part in range(1 + table[HAS_ERROR_PLANES]):
             word = 0 if part else table[IDENTITIES + reduction]
-            for row in range(table[BLOCK_ROWS] + OVERHANG):
-                state[(2 * reduction + part) * PLANE + row] = word
+            for row in range(table[STATE_ROWS] + OVERHANG):
+                state[FIRST_PLANE + (2 * reduction + part) * PLANE + row] = word
 
 
 @native
@@ -84,13 +107,18 @@ def _run_stage(table: Words, level: int, passed: Words, state: Words, aside: int
 
 
 def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
-    state, memory, passed = _state(), new_memory(), _words()
-    count = table[table[STAGE_OFFSETS] + ARGUMENT_COUNT] - 1
+    state, passed, count = _state(), new_arguments(), table[ARGUMENT_COUNT]
     for slot in range(count):
         passed[slot] = arguments[slot]
-    passed[count], passed[count + 1] = address_of(state), address_of(memory)
-    forget_tiles(memory, count)
+    passed[count] = address_of(state)
+    if not table[IS_PARTED]:  # each part has buffers of its own, and the stack has no space for both
+        memory = new_memory()
+        passed[count + 1] = address_of(memory)
+        forget_tiles(memory, count)
     state[DOUBTED], state[ASIDE_PITCH] = 0, table[ROOM_PITCH]
+    state[TEAM] = arguments[count + (table[ROOM_COUNT] > 0)] if table[HAS_TEAM] else 0
+    if state[TEAM]:
+        atomic_add(pointer(state[TEAM], np.int64), HOLDS, 1)
     may_gamble = table[GAMBLES] != 0
     for slot in range(table[OUTPUT]):
         if table[CARRIES_IN_OUTPUT] and arguments[slot] == arguments[table[OUTPUT]]:
@@ -114,6 +142,8 @@ def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
             _run_stage(table, level, passed, state, aside, block)
     if table[ROOM_COUNT]:
         rooms.leave(shared, room)
+    if state[TEAM]:
+        atomic_add(pointer(state[TEAM], np.int64), HOLDS, -1)
 
 
 @compiled_once

@@ -8,7 +8,7 @@ from llvmlite import ir
 from ..graph import FLOAT64, Format
 from . import storage
 from .lanes import FLOATS, I32, I64, Lanes
-from .state import PLANE
+from .state import FIRST_PLANE, PLANE
 
 
 class Reducer:
@@ -74,7 +74,7 @@ class Reducer:
         return rows[0]
 
     def _address(self, part: int, row: ir.Value) -> ir.Value:
-        plane = self.builder.add(self._state, I64(8 * (2 * self._index + part) * PLANE))
+        plane = self.builder.add(self._state, I64(8 * (FIRST_PLANE + (2 * self._index + part) * PLANE)))
         return self.builder.add(plane, self.builder.mul(row, I64(self._running.format.width // 8)))
 
     def load(self, row: ir.Value) -> list[ir.Value]:

@@ -1,6 +1,6 @@
 """What a block of rows keeps between its tiles and stages, on the stack. Places are counted in 64-bit words.
 
-It begins with two planes for each reduction, with one entry a row: the value, and a float64 sum's rounding error.
+After a few notes, each reduction has two planes with one entry a row: the value, and a float64 sum's rounding error.
 """
 
 MAX_BLOCK = 1024
@@ -10,10 +10,13 @@ OVERHANG = 16
 PLANE = MAX_BLOCK + OVERHANG
 MAX_REDUCTIONS = 5
 
-DOUBTED = 2 * MAX_REDUCTIONS * PLANE
+DOUBTED = 0
 """Whether the stage's `doubt` held for a row."""
-ASIDE, ASIDE_PITCH = DOUBTED + 1, DOUBTED + 2
+ASIDE, ASIDE_PITCH = 1, 2
 """Where in the block's room the next tile's values wait for later stages, and the bytes between its rows."""
-SMALL_ROOM, SMALL_ROOM_BYTES = DOUBTED + 8, 33 << 10
+TEAM = 3
+"""The address of the team that shares the block's parts, or 0."""
+FIRST_PLANE = 8
+SMALL_ROOM, SMALL_ROOM_BYTES = FIRST_PLANE + 2 * MAX_REDUCTIONS * PLANE, 33 << 10
 """Enough for one line of the widest tile in float32. The documented size of a thread's stack limits it."""
 STATE_WORDS = SMALL_ROOM + SMALL_ROOM_BYTES // 8

@@ -18,6 +18,8 @@ from .target import host
 
 # A team is an int64 array.
 SHARE, SIZE, YIELD, DISMISSED = range(4)
+HOLDS = 4
+"""How many callers have more jobs to come. Only Python can wake a worker, so none sleeps meanwhile."""
 BUSY = LINE
 TABLE, ARGUMENTS, PIECES, ACTIVE = range(2 * LINE, 2 * LINE + 4)
 UNFINISHED = 3 * LINE
@@ -94,7 +96,7 @@ def serve(team: Words, member: int, patience: int) -> None:
     """Work as `member` until nothing has come for `patience` waits."""
     saved = enter_ieee_mode()
     waited = 0
-    while waited < patience and not atomic_load(team, DISMISSED):
+    while (waited < patience or atomic_load(team, HOLDS)) and not atomic_load(team, DISMISSED):
         if atomic_load(team, TICKETS + member * LINE):
             _work(team, member)
             waited = 0

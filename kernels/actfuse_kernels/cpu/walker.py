@@ -123,7 +123,7 @@ def buffer_room(sizes: Iterable[int]) -> int:
 
 
 new_memory = stack_words(MEMORY_WORDS)
-_words = stack_words(3 * MAX_ARGUMENTS + 2)
+new_arguments = stack_words(3 * MAX_ARGUMENTS + 2)
 
 
 @native
@@ -143,7 +143,7 @@ def _fill(record: Words, address: int, buffer: int, rows: int, columns: int) -> 
 
 
 def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
-    passed, position, rank, count = _words(), _words(), table[RANK], table[ARGUMENT_COUNT]
+    passed, position, rank, count = new_arguments(), new_arguments(), table[RANK], table[ARGUMENT_COUNT]
     if table[SHARES_MEMORY]:
         memory = pointer(arguments[count], np.int64)
     else:

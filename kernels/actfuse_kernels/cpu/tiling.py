@@ -1,0 +1,106 @@
+"""How a plan's rows are cut into blocks, tiles and parts, and which of those the threads share out."""
+
+import math
+
+from ..graph import Program
+from ..graph.rows import SUMS, stages
+from ..plan import RowPlan
+from . import movers
+from .frame import WIDEST_STEP
+from .parts import MAX_PARTS, Parts
+from .state import MAX_BLOCK
+from .target import host
+from .walker import MAX_DIRECT_TILE, Grid, buffer_room
+
+BLOCK_ELEMENTS = 4096
+ACROSS_FROM = 8
+"""With fewer rows side by side than this, it is quicker to gather each row."""
+SHORT_ROW, SHORT_ROW_WITH_TWO_SUMS = 2, 2.5
+"""Rows that fill fewer registers than this are quicker to gather side by side than to reduce one by one."""
+SHORT_ROW_ON_AVX2, MANY_ROWS = 4, 32
+"""For so many rows side by side. With fewer, only for several sums and a row that ends under a mask, which is dear."""
+ACROSS_DEPTH = 16
+"""How far a sweep, or a buffered tile, reaches along rows that lie side by side."""
+NARROW_BLOCK, NARROW_UP_TO = 256, 2048
+"""So many rows side by side, of up to this length, are still in the cache for their next pass."""
+MIN_STRIP_BYTES = 512
+"""Threads that rewrite narrower strips of an output take cache lines from each other, and one alone is quicker."""
+COST_OF_PARTS, COST_OF_STRIPS = 1.1, 1.3
+"""How much longer threads take if they wait for each other at each stage, or if their blocks interleave in memory."""
+
+
+class Tiling:
+    """Threads decide the width of a block, and who takes a part. No row's arithmetic depends on either."""
+
+    def __init__(self, program: Program, plan: RowPlan, *, is_large: bool) -> None:
+        self._plan, self._is_large, self.is_short = plan, is_large, _is_short(program, plan)
+        self._strides = {array: plan.strides[array] for array in plan.arrays}
+        self._kept, self._along = kept, along = plan.row_start - 1, len(plan.shape) - 1
+        x = self._strides.get(plan.leader, (0,) * len(plan.shape))
+        self._side_by_side = 0 < abs(x[kept]) < abs(x[along])
+        self.across = plan.shape[kept] >= ACROSS_FROM and (self._side_by_side or self.is_short)
+        """Whether the lanes run across the rows."""
+        self.column_axis = kept if self.across else along
+
+    def in_place(self, array: int) -> bool:
+        """Whether it needs no buffer."""
+        return self._strides[array][self.column_axis] == self._plan.elements[array].size
+
+    def for_threads(self, threads: int, *, rewrites_output: bool) -> tuple[Grid, Parts | None]:
+        plan, strips = self._plan, threads
+        if rewrites_output and not self._is_large:
+            strips = min(threads, max(1, plan.row_count * plan.elements[plan.input_count].size // MIN_STRIP_BYTES))
+        grid, parts = self._grid(strips), self._parts()
+        if parts.number == 1:
+            return grid, None
+        grid, widest = (self._with_parts(each, parts) for each in (grid, self._grid(1)))
+        tiles = math.prod(grid.counts[plan.row_start :])
+        parts = parts._replace(number=min(parts.number, tiles))
+        # How many rows the busiest thread gets.
+        rounds = -(-math.prod(grid.counts[: plan.row_start]) // threads)
+        by_blocks: float = min(plan.row_count, rounds * grid.tile_shape[self._kept])
+        by_parts = plan.row_count * -(-parts.number // threads) / parts.number
+        if threads > 1 and self._side_by_side and grid.counts[self._kept] > 1 and (rewrites_output or not self.across):
+            by_blocks *= COST_OF_STRIPS
+        if by_parts * COST_OF_PARTS < by_blocks:
+            return widest, parts._replace(are_shared=True)
+        # Along the rows each tile is reduced alone and then merged, just as a part of one tile would be.
+        return grid, parts if self.across or parts.number < tiles else None
+
+    def _grid(self, threads: int) -> Grid:
+        plan, kept, along = self._plan, self._kept, self._along
+        buffered = [plan.elements[array].size for array in plan.arrays if not self.in_place(array)]
+        room = buffer_room(buffered) if buffered else MAX_DIRECT_TILE
+        if not self.across:
+            columns = min(plan.shape[along], room)
+            rows = min(plan.shape[kept], MAX_BLOCK, max(1, min(room, BLOCK_ELEMENTS) // columns))
+            return Grid(plan.shape, self._strides, kept, along, rows, columns)
+        depth = max(ACROSS_DEPTH, plan.shape[along]) if self.is_short or not buffered else ACROSS_DEPTH
+        # As wide as gives each thread a block, since memory is read fastest in long runs.
+        widest = min(MAX_BLOCK, room // depth & -movers.MAX_SQUARE) if buffered else MAX_BLOCK
+        if self._is_large and plan.size // plan.row_count <= NARROW_UP_TO:
+            widest = min(widest, NARROW_BLOCK)
+        columns = min(plan.shape[kept], widest, -(-plan.row_count // threads // WIDEST_STEP) * WIDEST_STEP)
+        return Grid(plan.shape, self._strides, along, kept, min(plan.shape[along], depth), columns)
+
+    def _parts(self) -> Parts:
+        """Many blocks need no parts. But a long row keeps its own, so that it has the same bits in any batch."""
+        plan, length = self._plan, self._plan.size // self._plan.row_count
+        if not self.across:
+            return Parts.of(self._grid(1).rows, length, MAX_PARTS)
+        return Parts.of(plan.shape[self._kept], length, MAX_PARTS // math.prod(plan.shape[: self._kept]))
+
+    def _with_parts(self, grid: Grid, parts: Parts) -> Grid:
+        if not self.across:
+            return grid
+        sweeps = -(-self._plan.size // self._plan.row_count // parts.number // ACROSS_DEPTH)
+        return grid._replace(rows=min(grid.rows, sweeps * ACROSS_DEPTH))
+
+
+def _is_short(program: Program, plan: RowPlan) -> bool:
+    sums = [sum(node.op in SUMS for node in stage.reductions) for stage in stages(program)]
+    registers = plan.shape[-1] * program.format.width / host().register_bits
+    is_dear_alone = sum(sums) > 1 and not registers.is_integer()
+    if host().register_bits == 256 and (is_dear_alone or plan.shape[plan.row_start - 1] >= MANY_ROWS):
+        return registers < SHORT_ROW_ON_AVX2
+    return registers < (SHORT_ROW_WITH_TWO_SUMS if max(sums) > 1 else SHORT_ROW)
