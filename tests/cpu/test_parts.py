@@ -12,7 +12,7 @@ from actfuse import reference
 from actfuse.testing import ulp_error
 from actfuse_kernels.cpu import blocks, pool, tickets
 from actfuse_kernels.cpu.tiling import Tiling
-from tests.cpu.support import results_of
+from tests.cpu.support import placed, results_of
 from tests.support import assert_same_bits, normal
 
 pytestmark = pytest.mark.usefixtures("unplanned")
@@ -37,7 +37,7 @@ def are_shared(tiling):
         ("float64", (1, 50_257), 1, 1),  # a tile for each part
         ("float64", (3, 300_001), 1, 1),
         ("float64", (11_001, 3), None, 2),
-        ("float32", (40_001, 3), 0, 1),
+        ("float32", (120_001, 3), 0, 1),
         ("float64", (5003, 40), 0, 1),
         ("bfloat16", (2, 128_256), 1, 1),
         ("float16", (2, 3001, 40), 1, 2),
@@ -80,6 +80,23 @@ def test_every_part_learns_what_another_holds(set_threads, name, shape, axis, pl
     set_threads(3)
     assert ulp_error(getattr(af, name)(x, axis=axis), exact).max() <= 8
     assert ulp_error(getattr(af, name)(x, axis=axis, out=x), exact).max() <= 8
+
+
+@pytest.mark.parametrize("rows", [8, 9, 16, 63, 64, 104, 105, 128, 488, 489])
+def test_parts_keep_to_their_own_states(set_threads, rows):
+    x = placed(normal(rows * 4500, "float64"), 8).reshape(-1, rows)  # so that steps overhang the last row
+    set_threads(16)
+    np.testing.assert_allclose(af.softmax(x, axis=0), reference.softmax(x, axis=0), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("shape", "threads", "shared"),
+    [((1, 128_256), 16, True), ((8, 128_256), 16, False), ((3, 1 << 19), 2, True), ((4, 1 << 19), 2, False)],
+)
+def test_whole_rows_are_preferred_where_there_are_enough(set_threads, tilings, shape, threads, shared):
+    set_threads(threads)
+    af.logsumexp(normal(shape))
+    assert list(map(are_shared, tilings)) == [shared]
 
 
 @pytest.mark.parametrize("kept", [slice(0), slice(5), slice(-5, None)])

@@ -25,8 +25,10 @@ NARROW_BLOCK, NARROW_UP_TO = 256, 2048
 """So many rows side by side, of up to this length, are still in the cache for their next pass."""
 MIN_STRIP_BYTES = 512
 """Threads that rewrite narrower strips of an output take cache lines from each other, and one alone is quicker."""
-COST_OF_PARTS, COST_OF_STRIPS = 1.1, 1.3
-"""How much longer threads take if they wait for each other at each stage, or if their blocks interleave in memory."""
+COST_OF_INTERLEAVING = 1.3
+"""How many times as long threads take if their blocks interleave in memory."""
+COST_OF_WAITING = 8192
+"""What two threads lose by waiting for each other at a block's stages, in elements. More threads are untimed."""
 
 
 class Tiling:
@@ -35,6 +37,7 @@ class Tiling:
     def __init__(self, program: Program, plan: RowPlan, *, is_large: bool) -> None:
         self._plan, self._is_large, self.is_short = plan, is_large, _is_short(program, plan)
         self._strides = {array: plan.strides[array] for array in plan.arrays}
+        self._length = plan.size // plan.row_count
         self._kept, self._along = kept, along = plan.row_start - 1, len(plan.shape) - 1
         x = self._strides.get(plan.leader, (0,) * len(plan.shape))
         self._side_by_side = 0 < abs(x[kept]) < abs(x[along])
@@ -54,18 +57,26 @@ class Tiling:
         if parts.number == 1:
             return grid, None
         grid, widest = (self._with_parts(each, parts) for each in (grid, self._grid(1)))
-        tiles = math.prod(grid.counts[plan.row_start :])
+        tiles = grid.tile_count // self._blocks(grid)
         parts = parts._replace(number=min(parts.number, tiles))
-        # How many rows the busiest thread gets.
-        rounds = -(-math.prod(grid.counts[: plan.row_start]) // threads)
-        by_blocks: float = min(plan.row_count, rounds * grid.tile_shape[self._kept])
-        by_parts = plan.row_count * -(-parts.number // threads) / parts.number
-        if threads > 1 and self._side_by_side and grid.counts[self._kept] > 1 and (rewrites_output or not self.across):
-            by_blocks *= COST_OF_STRIPS
-        if by_parts * COST_OF_PARTS < by_blocks:
+        if self._time_by_parts(widest, parts, threads) < self._time_by_blocks(grid, threads, rewrites_output):
             return widest, parts._replace(are_shared=True)
         # Along the rows each tile is reduced alone and then merged, just as a part of one tile would be.
         return grid, parts if self.across or parts.number < tiles else None
+
+    def _blocks(self, grid: Grid) -> int:
+        return math.prod(grid.counts[: self._plan.row_start])
+
+    def _time_by_blocks(self, grid: Grid, threads: int, rewrites_output: bool) -> float:
+        """In elements that the busiest thread takes."""
+        rows = -(-self._blocks(grid) // threads) * grid.tile_shape[self._kept]
+        interleave = threads > 1 and self._side_by_side and grid.counts[self._kept] > 1
+        cost = COST_OF_INTERLEAVING if interleave and (rewrites_output or not self.across) else 1
+        return min(rows, self._plan.row_count) * self._length * cost
+
+    def _time_by_parts(self, grid: Grid, parts: Parts, threads: int) -> float:
+        waiting = self._blocks(grid) * COST_OF_WAITING * math.log2(min(threads, parts.number))
+        return self._plan.size * -(-parts.number // threads) / parts.number + waiting
 
     def _grid(self, threads: int) -> Grid:
         plan, kept, along = self._plan, self._kept, self._along
@@ -78,22 +89,22 @@ class Tiling:
         depth = max(ACROSS_DEPTH, plan.shape[along]) if self.is_short or not buffered else ACROSS_DEPTH
         # As wide as gives each thread a block, since memory is read fastest in long runs.
         widest = min(MAX_BLOCK, room // depth & -movers.MAX_SQUARE) if buffered else MAX_BLOCK
-        if self._is_large and plan.size // plan.row_count <= NARROW_UP_TO:
+        if self._is_large and self._length <= NARROW_UP_TO:
             widest = min(widest, NARROW_BLOCK)
         columns = min(plan.shape[kept], widest, -(-plan.row_count // threads // WIDEST_STEP) * WIDEST_STEP)
         return Grid(plan.shape, self._strides, along, kept, min(plan.shape[along], depth), columns)
 
     def _parts(self) -> Parts:
         """Many blocks need no parts. But a long row keeps its own, so that it has the same bits in any batch."""
-        plan, length = self._plan, self._plan.size // self._plan.row_count
+        shape = self._plan.shape
         if not self.across:
-            return Parts.of(self._grid(1).rows, length, MAX_PARTS)
-        return Parts.of(plan.shape[self._kept], length, MAX_PARTS // math.prod(plan.shape[: self._kept]))
+            return Parts.of(self._grid(1).rows, self._length, MAX_PARTS)
+        return Parts.of(shape[self._kept], self._length, MAX_PARTS // math.prod(shape[: self._kept]))
 
     def _with_parts(self, grid: Grid, parts: Parts) -> Grid:
         if not self.across:
             return grid
-        sweeps = -(-self._plan.size // self._plan.row_count // parts.number // ACROSS_DEPTH)
+        sweeps = -(-self._length // parts.number // ACROSS_DEPTH)
         return grid._replace(rows=min(grid.rows, sweeps * ACROSS_DEPTH))
 
 
