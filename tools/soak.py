@@ -28,7 +28,7 @@ from actfuse._catalogue import ACTIVATIONS
 DTYPES = (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
 CASES = [Case(entry, order) for entry in ACTIVATIONS.values() for order in (0, 1)]
 CALLERS = 4
-MAX_GROWTH_MB = 40
+MAX_GROWTH_MB = 20
 
 
 @cache
@@ -152,7 +152,7 @@ def check_past_2_31() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=480)
     parser.add_argument("--large", action="store_true", help="also try an array past 2^31 elements (5 GB)")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
