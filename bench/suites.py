@@ -313,6 +313,16 @@ SUITES = {
     "rows": _row_functions(
         "Row functions, forward", ("softmax", "log_softmax", "logsumexp"), partial(cases.rows, among=[TORCH])
     ),
+    "few-rows": Suite(
+        "Row functions on a few long rows, float32 forward",
+        ("softmax", "log_softmax", "logsumexp"),
+        {
+            f"{shape}, axis {axis}": partial(cases.rows, shape=shape, axis=axis, among=[TORCH])
+            for shape, axis in (((1, 128256), 1), ((1, 1048576), 1), ((16384, 64), 0))
+        },
+        [],
+        "Threads share these rows in parts.",
+    ),
     "rows-autograd": _row_functions(
         "Row functions through tensors and autograd, forward + backward",
         ("softmax", "log_softmax"),

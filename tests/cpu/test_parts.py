@@ -84,7 +84,7 @@ def test_every_part_learns_what_another_holds(set_threads, name, shape, axis, pl
 
 @pytest.mark.parametrize("rows", [8, 9, 16, 63, 64, 104, 105, 128, 488, 489])
 def test_parts_keep_to_their_own_states(set_threads, rows):
-    x = placed(normal(rows * 4500, "float64"), 8).reshape(-1, rows)  # so that steps overhang the last row
+    x = placed(normal(rows * 9000, "float64") - 900, 8).reshape(-1, rows)  # any stray word would pass for the top
     set_threads(16)
     np.testing.assert_allclose(af.softmax(x, axis=0), reference.softmax(x, axis=0), rtol=1e-12)
 

@@ -15,7 +15,7 @@ from . import pool
 from .atomics import LINE
 from .entry import Argument, entry
 from .lanes import I64
-from .launch import MIN_PIECE, SHARE_FROM, Launch
+from .launch import Launch
 from .loops import count_up, fold
 from .reducers import REDUCERS, Reducer
 from .routine import (
@@ -38,8 +38,6 @@ from .target import compiled_once
 from .tickets import SHARE
 from .walker import ARGUMENT_COUNT, new_arguments
 
-MAX_PARTS = 32
-
 # After the header, a table has these fields. Then comes the header that threads share out, and the stage's own table.
 MERGE, ROWS, PITCH, ROOM_BYTES_A_TILE, SHARED = range(HEADER, HEADER + 5)
 STAGE = SHARED + HEADER
@@ -52,16 +50,15 @@ class Parts(NamedTuple):
     are_shared: bool = False
     """Whether the threads share each block's parts. Otherwise they share out the blocks."""
 
-    @classmethod
-    def of(cls, rows: int, length: int, most: int) -> "Parts":
-        """An even number, unless the size limits it, so that two threads finish together."""
-        fitting = min(most, PLANE // cls(1, rows).pitch) & -2 if rows * length >= SHARE_FROM else 0
-        return cls(max(1, min(fitting, -(-rows * length // MIN_PIECE))), rows)
-
     @property
     def pitch(self) -> int:
         """The parts' states interleave in the block's: each starts so many words after the last."""
         return -(-(FIRST_PLANE + self.rows + OVERHANG) // LINE) * LINE
+
+    @property
+    def capacity(self) -> int:
+        """How many such states fit."""
+        return PLANE // self.pitch
 
     @property
     def span(self) -> int:

@@ -7,7 +7,8 @@ from ..graph.rows import SUMS, stages
 from ..plan import RowPlan
 from . import movers
 from .frame import WIDEST_STEP
-from .parts import MAX_PARTS, Parts
+from .launch import MIN_PIECE, SHARE_FROM
+from .parts import Parts
 from .state import MAX_BLOCK
 from .target import host
 from .walker import MAX_DIRECT_TILE, Grid, buffer_room
@@ -25,8 +26,11 @@ NARROW_BLOCK, NARROW_UP_TO = 256, 2048
 """So many rows side by side, of up to this length, are still in the cache for their next pass."""
 MIN_STRIP_BYTES = 512
 """Threads that rewrite narrower strips of an output take cache lines from each other, and one alone is quicker."""
+MAX_PARTS = 32
 COST_OF_INTERLEAVING = 1.3
 """How many times as long threads take if their blocks interleave in memory."""
+COST_OF_PARTS_ACROSS = 1.15
+"""The same for parts of rows that lie side by side, whose states lie close together and change at every sweep."""
 COST_OF_WAITING = 8192
 """What two threads lose by waiting for each other at a block's stages, in elements. More threads are untimed."""
 
@@ -76,7 +80,8 @@ class Tiling:
 
     def _time_by_parts(self, grid: Grid, parts: Parts, threads: int) -> float:
         waiting = self._blocks(grid) * COST_OF_WAITING * math.log2(min(threads, parts.number))
-        return self._plan.size * -(-parts.number // threads) / parts.number + waiting
+        cost = COST_OF_PARTS_ACROSS if self.across else 1
+        return self._plan.size * -(-parts.number // threads) / parts.number * cost + waiting
 
     def _grid(self, threads: int) -> Grid:
         plan, kept, along = self._plan, self._kept, self._along
@@ -96,10 +101,13 @@ class Tiling:
 
     def _parts(self) -> Parts:
         """Many blocks need no parts. But a long row keeps its own, so that it has the same bits in any batch."""
-        shape = self._plan.shape
-        if not self.across:
-            return Parts.of(self._grid(1).rows, self._length, MAX_PARTS)
-        return Parts.of(shape[self._kept], self._length, MAX_PARTS // math.prod(shape[: self._kept]))
+        rows = self._plan.shape[self._kept] if self.across else self._grid(1).rows
+        size = rows * self._length
+        if size < (2 * SHARE_FROM if self.across else SHARE_FROM):
+            return Parts(1, rows)
+        most = MAX_PARTS // (self._plan.row_count // rows if self.across else 1)
+        even = min(most, Parts(1, rows).capacity) & -2  # so that two threads finish together
+        return Parts(max(1, min(even, -(-size // MIN_PIECE))), rows)
 
     def _with_parts(self, grid: Grid, parts: Parts) -> Grid:
         if not self.across:
