@@ -92,10 +92,10 @@ _state = stack_words(STATE_WORDS)
 @native
 def _reset(table: Words, state: Words, first: int) -> None:
     for reduction in range(first, table[REDUCTION_COUNT]):
-        for part in range(1 + table[HAS_ERROR_PLANES]):
-            word = 0 if part else table[IDENTITIES + reduction]
+        for plane in range(1 + table[HAS_ERROR_PLANES]):
+            word = 0 if plane else table[IDENTITIES + reduction]
             for row in range(table[STATE_ROWS] + OVERHANG):
-                state[FIRST_PLANE + (2 * reduction + part) * PLANE + row] = word
+                state[FIRST_PLANE + (2 * reduction + plane) * PLANE + row] = word
 
 
 @native
