@@ -13,8 +13,6 @@ from actfuse_kernels.cpu.state import SMALL_ROOM_BYTES
 from tests.cpu.support import placed, results_of
 from tests.support import assert_same_bits, normal
 
-pytestmark = pytest.mark.usefixtures("unplanned")
-
 
 def on_new_thread(call):
     """It has kept no memory from earlier calls."""
@@ -30,7 +28,7 @@ def results(x, dy, axis):
 
 
 @pytest.fixture
-def chosen(monkeypatch):
+def chosen(monkeypatch, unplanned):
     """The rooms of each plan that has needed some."""
     return results_of(monkeypatch, rooms, "holding")
 
@@ -78,6 +76,7 @@ def test_a_call_keeps_to_its_rooms_and_leaves_them_free(set_threads, chosen, sha
     assert not memory[: rooms._FLAG_BYTES].any()
 
 
+@pytest.mark.usefixtures("unplanned")
 @pytest.mark.parametrize("number", [1, 2, 4])
 def test_no_two_threads_share_a_room_even_if_there_are_too_few(monkeypatch, set_threads, number):
     inputs = [normal((64, 10_000 + 3000 * seed), "float16", seed) for seed in range(3)]
@@ -110,7 +109,7 @@ def test_a_call_needs_at_most_5_mib_and_the_next_reuses_them(set_threads, thread
             tracemalloc.stop()
 
     set_threads(threads)
-    call()
+    call()  # planning can resize the table of graph nodes, which is no part of a call's memory
     first, second = on_new_thread(lambda: (peak(), peak()))
     assert first < 5 << 20
     assert second < 1 << 20
