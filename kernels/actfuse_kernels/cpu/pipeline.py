@@ -118,12 +118,12 @@ class Pipeline:
         self._frame = Frame(module, name, caller.program, caller.elements, caller.target, result=I64)
         self._phases, self._lanes = phases, self._frame.lanes(registers)
         self._scalars = self._frame.scalars(self._lanes)
-        self.function, self.block = self._frame.function, self._lanes.width
+        self.function, self._block = self._frame.function, self._lanes.width
         self._place = direction.places(self._frame, self._lanes, self.function.args[2])
-        waits = (self.block * (QUEUE_STEPS if phase.queued else 1) for phase in reversed(phases[:-1]))
+        waits = (self._block * (QUEUE_STEPS if phase.queued else 1) for phase in reversed(phases[:-1]))
         self._leads = [0, *accumulate(waits)][::-1]
         """How many elements each phase is ahead of the last."""
-        self.depth = self._leads[0] + self.block
+        self.depth = self._leads[0] + self._block
         """How many elements are on their way in a step."""
         self._queues = {age: _Queue(self._lanes, phase.results) for age, phase in enumerate(phases) if phase.queued}
         self.function.linkage = "internal"
@@ -172,7 +172,7 @@ class Pipeline:
         (*flight, oldest), rare = self._advance(index, carried)
         if writer:
             writer.write(lanes, self._place(index), oldest)
-        following, end = builder.add(index, I64(self.block)), builder.block
+        following, end = builder.add(index, I64(self._block)), builder.block
         if self._frame.target.is_zen3:  # hidden from LLVM, which would step a pointer for each array as well
             following = builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [following], side_effect=False)
         for phis, values in zip([[index], *carried], [[following], *flight], strict=True):

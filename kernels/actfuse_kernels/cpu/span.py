@@ -130,7 +130,7 @@ def _left_by_pipeline(frame: Frame, whole: Stretch, edge: ir.Function, writer: W
     with builder.if_then(builder.icmp_signed("<=", next_try, stop)):
         reached = frame.call(routine, first, stop)
         whole_steps = rounded_up(reached, frame.wide_lanes().width)
-        if quick.block < writer.unit:  # the pipeline may stop within a line, which `edge` would not go on streaming
+        if writer.streaming:  # `edge` does not stream, and the pipeline may have stopped within a line
             lanes = frame.lanes(1).for_tails
             _plain_loop(frame, lanes, frame.scalars(lanes), writer, (reached, whole_steps))
         else:
