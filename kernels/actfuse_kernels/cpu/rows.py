@@ -24,8 +24,8 @@ from .writer import PREFETCH_BYTES
 
 SHALLOW_DEPTH, CROWDED_DEPTH = 8, 4
 """Fewer streams from memory at once. Each must be a multiple of `across.GROUP`, or the sums' bits change."""
-CROWDING_PITCH = 2048
-"""Lines that lie a multiple of so many bytes apart share a set or two of the first-level cache."""
+CROWDING_PITCH = {256: 2048, 512: 4096}
+"""By the registers' bits. Lines that lie a multiple of so many bytes apart share a set or two of the first cache."""
 
 
 def prepare_rows(program: Program, plan: RowPlan, *, fresh: bool) -> Launch:
@@ -116,14 +116,14 @@ def _step_registers(columns: int, format: Format) -> int:
 
 
 def _sweep_depth(plan: RowPlan, grid: Grid, stage: Stage, *, is_large: bool, is_deep: bool) -> int | None:
-    """Shallow ones are only timed with AVX2. Narrow tiles and 16-bit types would pay for more sweeps, and not gain."""
+    """Shallow ones are only timed on x86. Narrow tiles and 16-bit types would pay for more sweeps, and not gain."""
     if grid.rows <= ACROSS_DEPTH or not stage.steps:
         return None
     is_wide = grid.columns >= NARROW_BLOCK and plan.elements[plan.input_count].size >= 4
-    if is_wide and host().register_bits == 256:
-        if all(strides[grid.row_axis] % CROWDING_PITCH == 0 for strides in grid.strides.values()):
+    if is_wide and (crowding := CROWDING_PITCH.get(host().register_bits)):
+        if all(strides[grid.row_axis] % crowding == 0 for strides in grid.strides.values()):
             return CROWDED_DEPTH if stage.outputs else SHALLOW_DEPTH
-        if is_large and is_deep:
+        if is_large and is_deep and host().register_bits == 256:
             return SHALLOW_DEPTH
     return ACROSS_DEPTH if is_deep else None
 

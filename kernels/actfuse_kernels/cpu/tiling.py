@@ -16,7 +16,7 @@ from .walker import MAX_DIRECT_TILE, Grid, buffer_room
 BLOCK_ELEMENTS = 4096
 ACROSS_FROM = 8
 """With fewer rows side by side than this, it is quicker to gather each row."""
-SHORT_ROW, SHORT_ROW_WITH_TWO_SUMS = 2, 2.5
+SHORT_ROW = 2.5
 """Rows that fill fewer registers than this are quicker to gather side by side than to reduce one by one."""
 SHORT_ROW_ON_AVX2, MANY_ROWS = 4, 32
 """For so many rows side by side. With fewer, only for several sums and a row that ends under a mask, which is dear."""
@@ -117,9 +117,9 @@ class Tiling:
 
 
 def _is_short(program: Program, plan: RowPlan) -> bool:
-    sums = [sum(node.op in SUMS for node in stage.reductions) for stage in stages(program)]
+    sums = sum(node.op in SUMS for stage in stages(program) for node in stage.reductions)
     registers = plan.shape[-1] * program.format.width / host().register_bits
-    is_dear_alone = sum(sums) > 1 and not registers.is_integer()
+    is_dear_alone = sums > 1 and not registers.is_integer()
     if host().register_bits == 256 and (is_dear_alone or plan.shape[plan.row_start - 1] >= MANY_ROWS):
         return registers < SHORT_ROW_ON_AVX2
-    return registers < (SHORT_ROW_WITH_TWO_SUMS if max(sums) > 1 else SHORT_ROW)
+    return registers < SHORT_ROW
