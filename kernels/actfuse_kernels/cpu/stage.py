@@ -113,7 +113,7 @@ class StageBuilder:
     def stretches(self, head: ir.Value | None = None) -> Iterator[tuple[Lanes, Bounds, bool]]:
         """The columns in wide steps; those before `head` and at the end go a register at a time.
 
-        Each stretch says whether it needs a mask. Without AVX-512 that is dear, so whole registers go without.
+        Each stretch says whether it needs a mask. That is dear, so whole registers go without.
         """
         builder, wide, narrow = self.builder, self.frame.lanes(self.walk.registers), self.frame.lanes(1)
         if self.walk.even:
@@ -122,7 +122,7 @@ class StageBuilder:
         start = I64(0) if head is None else head
         if head is not None:
             yield narrow, (I64(0), head, narrow.width), True
-        for lanes in [wide] if self.frame.target.has("avx512f") else [wide, narrow]:
+        for lanes in (wide, narrow):
             stop = builder.add(start, builder.and_(builder.sub(self.columns, start), I64(-lanes.width)))
             yield lanes, (start, stop, lanes.width), False
             start = stop
