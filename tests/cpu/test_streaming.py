@@ -1,5 +1,7 @@
 """Which results bypass the caches. That changes no bit, so here a streamed store writes a mark instead."""
 
+import itertools
+
 import numba
 import numpy as np
 import pytest
@@ -22,11 +24,12 @@ RELU, SILU = (ACTIVATIONS[name].formula.plain for name in ("relu", "silu"))
 MARK = 0x5A
 
 
-def marking(operation, dtypes, target, *, is_zen3=False, pipelined=True, cuts=None):
-    def store_mark(builder, bits, address):
-        word = int.from_bytes(bytes([MARK]) * (bits.type.element.width // 8))
-        storage.store(builder, bits.type([word] * bits.type.count), address)
+def store_mark(builder, bits, address, alignment=CACHE_LINE):
+    word = int.from_bytes(bytes([MARK]) * (bits.type.element.width // 8))
+    storage.store(builder, bits.type([word] * bits.type.count), address)
 
+
+def marking(operation, dtypes, target, *, is_zen3=False, pipelined=True, cuts=None):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(storage, "stream", store_mark)
         patch.setattr(Target, "is_zen3", is_zen3)
@@ -93,6 +96,53 @@ def test_zen3_does_not_stream_outputs_that_lie_alike(target):
 def test_avx2_streams_only_a_few_outputs(count, streams):
     multiples = Operation("multiples", ("x",), (), lambda x: [x * (k + 2) for k in range(count)])
     assert streams_at(marking(multiples, ["float32"], AVX2, pipelined=False), [0], [0] * count) == streams
+
+
+@pytest.fixture
+def swiglu_on_zen4(monkeypatch):
+    """With kernels of its own, for which any array is large."""
+    for trait in ("is_zen3", "is_zen4", "is_skylake"):
+        monkeypatch.setattr(Target, trait, trait == "is_zen4")
+    for limit in ("STREAM_FROM_BYTES", "PREFETCH_TILES_FROM_BYTES"):
+        monkeypatch.setattr(launch, limit, 0)
+    return af.fuse(lambda gate, up: af.silu(gate) * up)
+
+
+def halves(place, dtype="float32", width=64):
+    return np.split(placed(normal(40 * 2 * width, dtype), place).reshape(40, -1), 2, axis=1)
+
+
+def test_zen4_streams_joined_rows_off_a_line_unless_they_share_it_with_an_input(monkeypatch, swiglu_on_zen4):
+    def streams(gate, up, out):
+        return streamed(swiglu_on_zen4(gate, up, out=out).copy()).mean()
+
+    monkeypatch.setattr(storage, "stream", store_mark)
+    assert [streams(*halves(0), halves(place)[0]) for place in (0, 4, 8, 16, 48)] == [1, 0, 0, 1, 1]
+    for place, step in itertools.product((0, 16), (1, -1)):
+        for read, written in itertools.product((0, 1), repeat=2):
+            own, other = [half[::step] for half in halves(place)], halves(0)[0][::step]
+            assert streams(other, own[read], own[written]) == (place == 0)
+    assert not streams(*halves(0, "float16"), halves(16, "float16")[0])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_narrow_streamed_vectors_keep_the_bits_and_the_gaps(swiglu_on_zen4, dtype):
+    (gate, up), dy = halves(16, dtype), normal((40, 64), dtype)
+    expected = af.swiglu(gate.copy(), up.copy()), af.swiglu.backward(dy, gate.copy(), up.copy())
+    for place in range(0, CACHE_LINE, 8):
+        (y, gap), (dgate, _), (_, dup) = halves(place, dtype), halves(place, dtype), halves(32, dtype)
+        assert_same_bits(swiglu_on_zen4(gate, up, out=y), expected[0])
+        assert_same_bits(gap, up)
+        assert_same_bits(np.stack(swiglu_on_zen4.backward(dy, gate, up, out=(dgate, dup))), np.stack(expected[1]))
+
+
+@pytest.mark.parametrize(("width", "has_gaps", "level"), [(256, True, 2), (128, True, 1), (256, False, 1)])
+def test_zen4_prefetches_long_rows_with_gaps_into_the_second_cache(monkeypatch, swiglu_on_zen4, width, has_gaps, level):
+    levels, (gate, up) = set(), halves(0, width=width)
+    monkeypatch.setattr(launch, "_gains_by_joining_rows", lambda *_: True)
+    monkeypatch.setattr(storage, "prefetch", lambda *_, level: levels.add(level))
+    af.fuse(lambda gate, up, bias: gate * up + bias)(*((gate, up) if has_gaps else (gate.copy(), up.copy())), up[0])
+    assert levels == {level}
 
 
 def test_zen3_does_not_prefetch_whole_pages_ahead(monkeypatch):

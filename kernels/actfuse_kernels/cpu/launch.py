@@ -31,6 +31,8 @@ PREFETCH_TILES_FROM_BYTES = 4 << 20
 """The processor's own prefetching loses its way between tiles, so there ours pays sooner."""
 PREFETCH_ON_SKYLAKE_FROM_BYTES = 4 << 20
 """Its third-level cache is slow to reach. Fetching the outputs as well beats streaming them, at any size."""
+GAPS_SLOW_FROM = 256
+"""Zen 4's own prefetching keeps up with shorter rows."""
 
 _kernels: WeakKeyDictionary[Program, dict[Hashable, MachineCode]] = WeakKeyDictionary()
 
@@ -93,6 +95,13 @@ def _gains_by_joining_rows(program: Program, plan: Plan, grid: Grid) -> bool:
     return tiles.can_join_rows(plan, grid, longest=pipeline.shortest_run(target, program.format))
 
 
+def _is_bound_by_gaps(grid: Grid, arrays: Mapping[int, Access], traffic: Traffic) -> bool:
+    """Gaps defeat Zen 4's own prefetching. With fewer arrays than a gated unit's, or 16-bit ones, they matter less."""
+    has_gaps = not all(tiles.in_one_run(grid, array, access) for array, access in arrays.items())
+    is_heavy = sum(access.size >= 4 for access in arrays.values()) >= 3
+    return host().is_zen4 and has_gaps and is_heavy and (traffic.stream or grid.shape[-1] >= GAPS_SLOW_FROM)
+
+
 def _gains_by_fetching_outputs(plan: Plan) -> bool:
     return host().is_skylake and bytes_touched(plan) >= PREFETCH_ON_SKYLAKE_FROM_BYTES
 
@@ -135,7 +144,9 @@ def prepare_tiles(
     traffic = Traffic(stream and not drifts and not any(arrays[array].mover for array in outputs), ahead)
     fetches_outputs = _gains_by_fetching_outputs(plan) and all(tiles.in_one_run(grid, k, arrays[k]) for k in outputs)
     cached = tuple(array for array, strides in inputs.items() if arrays[array].mover or tiles.repeats(grid, strides))
-    large = Large(every_second, fetches_outputs, cached) if any(traffic) or every_second or fetches_outputs else None
+    is_large = any(traffic) or every_second or fetches_outputs
+    is_bound = joins_rows and _is_bound_by_gaps(grid, {k: arrays[k] for k in arrays if k not in cached}, traffic)
+    large = Large(every_second, fetches_outputs, cached, is_bound) if is_large else None
     kernel = _span_address(program, plan, large, joins_rows=joins_rows)
     count = len(plan.elements) + program.parameter_count
     return launcher(grid.table(kernel, count, arrays, grain, traffic), plan.size)

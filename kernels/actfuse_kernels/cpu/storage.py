@@ -45,9 +45,13 @@ def store(builder: ir.IRBuilder, bits: ir.Value, address: ir.Value, mask: ir.Val
         call_intrinsic(builder, name, ir.VoidType(), bits, pointer, I32(1), mask)
 
 
-def stream(builder: ir.IRBuilder, bits: ir.Value, address: ir.Value) -> None:
-    """Store past the caches, which saves reading the line first. `address` is aligned to the store's size."""
-    alignment = min(CACHE_LINE, bits.type.count * bits.type.element.width // 8)
+def is_aligned(builder: ir.IRBuilder, address: ir.Value, alignment: int) -> ir.Value:
+    return builder.icmp_unsigned("==", builder.and_(address, I64(alignment - 1)), I64(0))
+
+
+def stream(builder: ir.IRBuilder, bits: ir.Value, address: ir.Value, alignment: int = CACHE_LINE) -> None:
+    """Store past the caches, which saves reading the line first. `address` is aligned so, or to the store's size."""
+    alignment = min(alignment, bits.type.count * bits.type.element.width // 8)
     instruction = builder.store(bits, builder.inttoptr(address, bits.type.as_pointer()), align=alignment)
     instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 

@@ -20,6 +20,8 @@ STALL_BYTES = 128
 """On Zen 3, streaming stalls if an output lies less than this after another array, modulo a page."""
 TRIVIAL_PROGRAM = 10
 """Up to so many steps, streaming gains even if it stalls on an input."""
+SMALLEST_STREAMED = 16
+"""The bytes of the narrowest vector that can be streamed. NumPy's arrays are seldom aligned to more."""
 
 
 class Large(NamedTuple):
@@ -31,6 +33,8 @@ class Large(NamedTuple):
     """Then nothing is streamed, and all arrays are fetched into the first-level cache."""
     unfetched: tuple[int, ...] = ()
     """Inputs that are not prefetched, such as those that lie in a buffer or repeat for every row."""
+    bound_by_memory: bool = False
+    """Joined rows cannot align an output. These stream it in narrow vectors, and prefetch as other spans do."""
 
 
 def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Value | bool:
@@ -42,9 +46,23 @@ def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Val
     builder = frame.builder
     streaming = builder.trunc(frame.field(STREAM), BIT)
     for output in frame.outputs:
-        offset = builder.and_(frame.address(output, start), I64(storage.CACHE_LINE - 1))
-        streaming = builder.and_(streaming, builder.icmp_unsigned("==", offset, I64(0)))
+        address = frame.address(output, start)
+        can_stream = storage.is_aligned(builder, address, storage.CACHE_LINE)
+        if large.bound_by_memory:
+            in_narrow_vectors = storage.is_aligned(builder, address, SMALLEST_STREAMED)
+            can_stream = builder.or_(can_stream, builder.and_(in_narrow_vectors, _shares_no_line(frame, output)))
+        streaming = builder.and_(streaming, can_stream)
     return builder.and_(streaming, builder.not_(_would_stall(frame))) if frame.target.is_zen3 else streaming
+
+
+def _shares_no_line(frame: Frame, output: int) -> ir.Value:
+    """With an input that is read at about the same time. A load from a line that is partly streamed waits long."""
+    builder, scalar, apart = frame.builder, frame.lanes(None), BIT(True)
+    pitch = scalar.call("abs", frame.pitch(output), BIT(False))
+    for leaf in frame.arrays:
+        distance = scalar.call("abs", builder.sub(frame.words[output], frame.words[leaf.data]), BIT(False))
+        apart = builder.and_(apart, builder.icmp_unsigned(">", distance, pitch))
+    return apart
 
 
 def _would_stall(frame: Frame) -> ir.Value:
@@ -78,7 +96,7 @@ class Writer:
         def store_all(*, streams: bool) -> None:
             for bits, address in results:
                 if streams:
-                    storage.stream(builder, bits, address)
+                    self._stream(bits, address)
                 else:
                     storage.store(builder, bits, address, mask)
 
@@ -100,9 +118,19 @@ class Writer:
                 for array in frame.outputs:
                     storage.prefetch(builder, frame.address(array, start), 1)
 
+    def _stream(self, bits: ir.Value, address: ir.Value) -> None:
+        builder = self._frame.builder
+        if not (self.large and self.large.bound_by_memory):
+            storage.stream(builder, bits, address)
+            return
+        with builder.if_else(storage.is_aligned(builder, address, storage.CACHE_LINE)) as branches:
+            for branch, alignment in zip(branches, (storage.CACHE_LINE, SMALLEST_STREAMED), strict=True):
+                with branch:
+                    storage.stream(builder, bits, address, alignment)
+
     def _prefetch(self, lanes: Lanes, index: ir.Value, large: Large) -> None:
         frame, builder = self._frame, self._frame.builder
-        level = 1 if large.fetches_outputs or isinstance(frame, JoinedRows) else 2
+        level = 1 if large.fetches_outputs or (isinstance(frame, JoinedRows) and not large.bound_by_memory) else 2
         for leaf, element in frame.arrays.items():
             if leaf.data in self._next_tiles:
                 coming = builder.add(self._next_tiles[leaf.data], builder.mul(index, I64(2 * element.size)))
