@@ -9,8 +9,8 @@ from tests.cpu.spans import Span
 from tests.cpu.support import host_and_avx2
 from tests.support import assert_same_bits, special_values
 
-RUN = 40
-"""So many equal values fill a whole AVX2 step, wherever they start."""
+RUN = 136
+"""So many equal values fill a whole step, wherever they start."""
 
 
 def forked_and_not(operation, dtype, target, **options):

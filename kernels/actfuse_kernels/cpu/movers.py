@@ -22,7 +22,7 @@ MAX_NARROW = 15
 MAX_INTERLEAVED = 8
 """Rows. With more, LLVM's shuffles can take longer than squares do."""
 MAX_INTERLEAVED_BITS = 256
-"""Wider registers have not been timed."""
+"""Wider registers are slower on Zen 4."""
 
 
 def copier(grid: Grid, array: int, size: int, *, to_buffer: bool) -> int:

@@ -191,8 +191,8 @@ def _compute(
     # With several inputs, forking was measured to gain only where it saves branches.
     gains = len(set(masks)) == 1 and (program.input_count == 1 or len(masks) > 1)
     if may_fork and gains and len(program.steps) <= SHORT_PROGRAM:
-        # Several rare cases share most of their work with the usual path. With AVX-512 a skip has not been timed.
-        lanes.run_forked(program, masks[0], values, skips_usual=len(masks) == 1 and not frame.target.has("avx512f"))
+        # Several rare cases share most of their work with the usual path.
+        lanes.run_forked(program, masks[0], values, skips_usual=len(masks) == 1)
     else:
         lanes.run(program.steps, values)
     return [values[output] for output in program.outputs]
