@@ -121,6 +121,7 @@ def jax_functions() -> Functions:
         "soft_shrink": lambda x: x - jnp.clip(x, -0.5, 0.5),
         "threshold": lambda x, threshold, value: jnp.where(x > threshold, x, value),
         "softmax": nn.softmax,
+        "log_softmax": nn.log_softmax,
     }
 
 
@@ -152,6 +153,7 @@ ONNX_GRAPHS = {
     "hard_shrink": "y = Shrink(x)",
     "soft_shrink": "y = Shrink<bias=0.5>(x)",
     "softmax": "y = Softmax<axis={axis}>(x)",
+    "log_softmax": "y = LogSoftmax<axis={axis}>(x)",
 }
 
 
@@ -170,6 +172,7 @@ def numpy_functions() -> Functions:
         "relu6": lambda x: x.clip(0, 6),
         "hard_tanh": lambda x: x.clip(-1, 1),
         "softmax": special.softmax,
+        "log_softmax": special.log_softmax,
     }
 
 

@@ -151,6 +151,21 @@ _LARGE = Suite(
     "beat them.",
 )
 
+_STREAMED = Suite(
+    "Gated units beyond the cache, float32 with out=",
+    ("swiglu", "geglu"),
+    {
+        f"{direction}, {case}": partial(cases.streamed, size=3 << 22, backward=direction == "backward", **options)
+        for direction in ("forward", "backward")
+        for case, options in STREAMED_CASES.items()
+    },
+    [],
+    "3 × 2^22 elements. Large arrays usually lie whole pages apart, or 16 bytes more if they come from the heap. "
+    "Each case is held against contiguous arrays that start 768 bytes apart in a page.",
+    {"÷ staggered": cost},
+    baseline="staggered",
+)
+
 _VALUES = Suite(
     "Odd values, float32",
     THE_NINE,
@@ -214,20 +229,8 @@ SUITES = {
         note=f"{_LARGE.note} For these figures the allocator placed `out`; a new run keeps it apart from the input.",
     ),
     "large-zen4": _on_zen4(_LARGE),
-    "streamed": Suite(
-        "Gated units beyond the cache, float32 with out=",
-        ("swiglu", "geglu"),
-        {
-            f"{direction}, {case}": partial(cases.streamed, size=3 << 22, backward=direction == "backward", **options)
-            for direction in ("forward", "backward")
-            for case, options in STREAMED_CASES.items()
-        },
-        [],
-        "3 × 2^22 elements. Large arrays usually lie whole pages apart, or 16 bytes more if they come from the heap. "
-        "Each case is held against contiguous arrays that start 768 bytes apart in a page.",
-        {"÷ staggered": cost},
-        baseline="staggered",
-    ),
+    "streamed": _STREAMED,
+    "streamed-zen4": _on_zen4(_STREAMED),
     "layouts": Suite(
         "Layouts, float32",
         ("sigmoid", "silu", "gelu"),
@@ -312,6 +315,18 @@ SUITES = {
     "softmax-no-avx512": _without_avx512(_SOFTMAX),
     "rows": _row_functions(
         "Row functions, forward", ("softmax", "log_softmax", "logsumexp"), partial(cases.rows, among=[TORCH])
+    ),
+    "row-lengths": Suite(
+        "Row functions by the length of a row, float32 forward",
+        ("softmax", "log_softmax"),
+        {
+            f"rows of {length:,}": partial(cases.rows, shape=(2**18 // length, length), axis=1)
+            for length in (8, 32, 40, 49, 77, 197, 1000, 32000)
+        },
+        [],
+        "About 2^18 elements, along the last axis. log_softmax sums the smaller entries apart from the largest, which "
+        "keeps that entry's result accurate and costs about a tenth of its time.",
+        runs_on=lambda threads: threads == 1,
     ),
     "few-rows": Suite(
         "Row functions on a few long rows, float32 forward",
