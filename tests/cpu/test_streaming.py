@@ -109,7 +109,7 @@ def swiglu_on_zen4(monkeypatch):
 
 
 def halves(place, dtype="float32", width=64):
-    return np.split(placed(normal(40 * 2 * width, dtype), place).reshape(40, -1), 2, axis=1)
+    return af.split_gate(placed(normal(40 * 2 * width, dtype), place).reshape(40, -1), layout="gate_first")
 
 
 def test_zen4_streams_joined_rows_off_a_line_unless_they_share_it_with_an_input(monkeypatch, swiglu_on_zen4):

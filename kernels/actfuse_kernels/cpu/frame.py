@@ -53,10 +53,6 @@ class Frame:
     def word(self, slot: int) -> ir.Value:
         return self.builder.load(self.builder.gep(self.function.args[1], [I64(slot)]))
 
-    def pitch(self, array: int) -> ir.Value:
-        """The bytes between a tile's rows, if the walker is the caller."""
-        return self.word(self.argument_count + 1 + array)
-
     def call(self, routine: ir.Value, start: ir.Value, stop: ir.Value) -> ir.Value:
         """Leave part of the work to a routine that takes the same table and arguments."""
         return self.builder.call(routine, [*self.function.args[:2], start, stop])
@@ -122,9 +118,10 @@ class JoinedRows(Frame):
         super().__init__(*arguments, **options)
         builder, columns = self.builder, self.word(self.argument_count)
         self._per_column = builder.add(builder.udiv(I64(1 << _POINT), columns), I64(1))
+        self.pitches = [self.word(self.argument_count + 1 + array) for array in range(len(self.elements))]
         self._gaps = [
-            builder.sub(self.pitch(array), builder.mul(columns, I64(element.size)))
-            for array, element in enumerate(self.elements)
+            builder.sub(pitch, builder.mul(columns, I64(element.size)))
+            for pitch, element in zip(self.pitches, self.elements, strict=True)
         ]
 
     def to_cache_line(self, address: ir.Value, array: int, count: ir.Value) -> ir.Value:

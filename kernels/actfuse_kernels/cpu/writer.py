@@ -48,17 +48,17 @@ def streaming_from(frame: Frame, start: ir.Value, large: Large | None) -> ir.Val
     for output in frame.outputs:
         address = frame.address(output, start)
         can_stream = storage.is_aligned(builder, address, storage.CACHE_LINE)
-        if large.bound_by_memory:
+        if large.bound_by_memory and isinstance(frame, JoinedRows):
             in_narrow_vectors = storage.is_aligned(builder, address, SMALLEST_STREAMED)
             can_stream = builder.or_(can_stream, builder.and_(in_narrow_vectors, _shares_no_line(frame, output)))
         streaming = builder.and_(streaming, can_stream)
     return builder.and_(streaming, builder.not_(_would_stall(frame))) if frame.target.is_zen3 else streaming
 
 
-def _shares_no_line(frame: Frame, output: int) -> ir.Value:
+def _shares_no_line(frame: JoinedRows, output: int) -> ir.Value:
     """With an input that is read at about the same time. A load from a line that is partly streamed waits long."""
     builder, scalar, apart = frame.builder, frame.lanes(None), BIT(True)
-    pitch = scalar.call("abs", frame.pitch(output), BIT(False))
+    pitch = scalar.call("abs", frame.pitches[output], BIT(False))
     for leaf in frame.arrays:
         distance = scalar.call("abs", builder.sub(frame.words[output], frame.words[leaf.data]), BIT(False))
         apart = builder.and_(apart, builder.icmp_unsigned(">", distance, pitch))
