@@ -268,36 +268,40 @@ def test_logsumexp_may_write_into_its_own_input(backend, shape, axis):
     assert_same_bits(backend.get(af.logsumexp(whole, axis=axis, out=first)), expected)
 
 
+@each_function
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize(
     "keywords", [{}, {"scale": 1.3, "where": normal((700, 700), seed=3) > -3}], ids=["plain", "masked"]
 )
-def test_a_row_is_the_same_whatever_the_other_rows_and_the_last_call_held(dtype, axis, keywords):
+def test_a_row_is_the_same_whatever_the_other_rows_and_the_last_call_held(name, dtype, axis, keywords):
     """The CPU gambles on usual logits, a block of rows at a time, unless it has just lost."""
-    near = normal((700, 700), dtype)
+    function, near = getattr(af, name), normal((700, 700), dtype)
     far = near + np.expand_dims(np.resize([-900, 900, 2e4, -30], 700), axis).astype(dtype)
-    expected_near, expected_far = (af.softmax(x, axis=axis, **keywords) for x in (near, far))
+    expected_near, expected_far = (function(x, axis=axis, **keywords) for x in (near, far))
     for share in (0, 0.01, 0.5, 0.01, 0):
         is_far = np.expand_dims(np.random.default_rng(0).random(700) < share, axis)
-        got = af.softmax(np.where(is_far, far, near), axis=axis, **keywords)
+        got = function(np.where(is_far, far, near), axis=axis, **keywords)
+        is_far = is_far.ravel() if name == "logsumexp" else is_far
         assert_same_bits(got, np.where(is_far, expected_far, expected_near))
 
 
+@pytest.mark.parametrize("function", [af.softmax, af.log_softmax])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_far_logits_survive_working_in_place(axis):
+def test_far_logits_survive_working_in_place(function, axis):
     x = normal((300, 300))
     for logits in (x, x + 100, x, x - 100):
         same = logits.copy()
-        assert_same_bits(af.softmax(same, axis=axis, out=same), af.softmax(logits, axis=axis))
+        assert_same_bits(function(same, axis=axis, out=same), function(logits, axis=axis))
 
 
+@each_function
 @pytest.mark.parametrize("axis", [0, 1])
-def test_every_top_keeps_its_subnormal_shares(backend, axis):
-    tops, gaps = np.arange(-40, 70, 0.0625), np.r_[0, 0, np.linspace(80, 106, 62)]
+def test_every_top_keeps_its_subnormal_shares(backend, name, axis):
+    tops, gaps = np.arange(-180, 70, 0.0625), np.r_[0, 0, np.linspace(80, 106, 62)]
     x = np.subtract.outer(tops, gaps).astype("float32")
     x = x if axis else x.T.copy()
-    assert largest_error("softmax", on(backend, af.softmax, x, axis=axis), x, axis=axis) <= 8
+    assert largest_error(name, on(backend, getattr(af, name), x, axis=axis), x, axis=axis) <= 8
 
 
 @pytest.mark.parametrize(("dtype", "highest"), [("float32", 40), ("float64", 640)])

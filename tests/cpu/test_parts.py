@@ -153,7 +153,7 @@ def test_a_call_holds_the_team_through_its_stages(set_threads):
     spy = kind(lambda *pointers: holds.append(state[tickets.HOLDS]) or kind(address)(*pointers))
     state[tickets.SHARE] = ctypes.cast(spy, ctypes.c_void_p).value
     try:
-        af.log_softmax(normal(100_000))
+        af.log_softmax(normal(100_000) + 100)  # too high for two stages to run as one
     finally:
         state[tickets.SHARE] = address
     assert (holds, state[tickets.HOLDS]) == ([1, 1, 1], 0)

@@ -40,7 +40,7 @@ def test_lines_that_crowd_the_cache_are_written_a_few_at_a_time(monkeypatch, set
     set_threads(1)
     in_sweeps = af.log_softmax(x, axis=0)
     is_shallow = crowded and rows.host().register_bits >= 256
-    assert depths == ([8, 8, 4] if is_shallow else [16] * 3)
+    assert depths == ([8, 8, 4, 8] if is_shallow else [16] * 4)  # three stages, and the gamble
     depths.clear()
     assert_same_bits(af.log_softmax(np.repeat(x, 2, axis=1)[:, ::2], axis=0), in_sweeps)
-    assert depths == [None] * 3
+    assert depths == [None] * 4

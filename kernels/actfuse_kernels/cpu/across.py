@@ -9,11 +9,13 @@ from numba.core import cgutils
 from ..graph import Step, Value
 from . import storage
 from .lanes import FLOATS, I64, Lanes
-from .loops import count_up, fold
-from .stage import StageBuilder, Values
+from .loops import count_up
+from .reducers import REDUCERS, Reducer
+from .stage import Running, StageBuilder, Values
 from .state import PLANE
 
 ValuesAt = Callable[[Lanes, ir.Value], Values]
+TermsAt = Callable[[ir.Value], Values]
 
 GROUP = 4
 """How many terms are added in the compute type before they join a quick sum."""
@@ -56,25 +58,34 @@ class Across(StageBuilder):
 
     def sweep(self, first: ir.Value, stop: ir.Value, values_at: ValuesAt) -> None:
         """Take every row from place `first` to `stop`."""
-        is_quick = all(node.op != "row_sum" for node in self.stage.reductions)
+        is_quick = all(REDUCERS[node.op].is_quick for node in self.stage.reductions)
+        stride, step = (GROUP, self.take_group) if is_quick else (1, self.take_one)
         for lanes, bounds, masked in self.stretches(self.head(first)):
             with count_up(self.builder, *bounds) as column:
                 mask = lanes.before(bounds[1], column) if masked else None
                 terms_at = partial(self.terms, lanes, values_at(lanes, column), column=column, mask=mask)
                 reducers = {node: self.reducer(node, lanes) for node in self.stage.reductions}
                 running = {node: reducer.enter_tile(reducer.load(column)) for node, reducer in reducers.items()}
-                stride, step = (GROUP, partial(self.group, lanes, terms_at)) if is_quick else (1, terms_at)
-                running = self.accumulate(lanes, (first, stop, stride), running, step)
+                running = self.accumulate((first, stop, stride), running, partial(step, reducers, terms_at))
                 for node, reducer in reducers.items():
                     reducer.store(reducer.leave_tile(reducer.load(column), running[node]), column)
 
-    def group(self, lanes: Lanes, terms_at: Callable[[ir.Value], Values], first: ir.Value) -> Values:
-        """The terms of GROUP places from `first` on, as one."""
-        reducers = [self.reducer(node, lanes) for node in self.stage.reductions]
+    def take_one(self, reducers: dict[Value, Reducer], terms_at: TermsAt, row: ir.Value, running: Running) -> Running:
+        return {node: reducers[node].take(running[node], term) for node, term in terms_at(row).items()}
 
-        def update(row: ir.Value, joined: list[ir.Value]) -> list[ir.Value]:
-            return [r.join(a, b) for r, a, b in zip(reducers, joined, terms_at(row).values(), strict=True)]
+    def take_group(
+        self, reducers: dict[Value, Reducer], terms_at: TermsAt, first: ir.Value, running: Running
+    ) -> Running:
+        """Take the terms of GROUP places from `first` on, as one. It waits in front of the parts."""
 
-        bounds = first, lanes.call("smin", self.builder.add(first, I64(GROUP)), self.rows), 1
-        joined = fold(self.builder, bounds, [lanes.constant(reducer.identity) for reducer in reducers], update)
-        return dict(zip(self.stage.reductions, joined, strict=True))
+        def step(row: ir.Value, so_far: Running) -> Running:
+            after = {}
+            for node, term in terms_at(row).items():
+                parts, passed = reducers[node].sift(so_far[node][1:], term)
+                after[node] = [reducers[node].join(so_far[node][0], passed), *parts]
+            return after
+
+        bounds = first, self.frame.lanes(1).call("smin", self.builder.add(first, I64(GROUP)), self.rows), 1
+        start = {node: [each.lanes.constant(each.identity), *running[node]] for node, each in reducers.items()}
+        ends = self.accumulate(bounds, start, step)
+        return {node: reducers[node].add(parts, joined) for node, (joined, *parts) in ends.items()}

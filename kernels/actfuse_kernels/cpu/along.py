@@ -5,11 +5,11 @@ from functools import partial
 from llvmlite import ir
 from numba.core import cgutils
 
-from ..graph import Step, Value
+from ..graph import Step
 from ..graph.rows import SUMS
 from .lanes import I64, Lanes
 from .loops import count_up
-from .stage import StageBuilder, Values
+from .stage import Running, StageBuilder, Values
 
 
 class Along(StageBuilder):
@@ -38,21 +38,20 @@ class Along(StageBuilder):
                 ]
                 reducer.store(reducer.merge(reducer.load(first), reducer.across(by_row)), first)
 
-    def run_row(self, row: ir.Value, row_values: Values) -> dict[Value, list[ir.Value]]:
+    def run_row(self, row: ir.Value, row_values: Values) -> Running:
         """Each reduction's running value, a register wide."""
         register = self.frame.lanes(1)
+        reducers = {node: self.reducer(node, register) for node in self.stage.reductions}
 
-        def terms_at(lanes: Lanes, known: Values, stop: ir.Value | None, column: ir.Value) -> Values:
+        def step(lanes: Lanes, known: Values, stop: ir.Value | None, column: ir.Value, running: Running) -> Running:
             terms = self.terms(lanes, known, row, column, None if stop is None else lanes.before(stop, column))
-            return {node: self.reducer(node, lanes).narrow(term, register.width) for node, term in terms.items()}
+            return {node: reducers[node].take(running[node], term) for node, term in terms.items()}
 
         # The order of a sum must not depend on where the row lies.
         sums = any(node.op in SUMS for node in self.stage.reductions)
-        reducers = {node: self.reducer(node, register) for node in self.stage.reductions}
         running = {node: reducer.enter_tile(reducer.start()) for node, reducer in reducers.items()}
         for lanes, bounds, masked in self.stretches(None if sums else self.head(row)):
             known = {node: lanes.splat(value) for node, value in row_values.items() if node.op != "const"}
             lanes.run((Step(node) for node in row_values if node.op == "const"), known)
-            step = partial(terms_at, lanes, known, bounds[1] if masked else None)
-            running = self.accumulate(register, bounds, running, step)
+            running = self.accumulate(bounds, running, partial(step, lanes, known, bounds[1] if masked else None))
         return {node: reducer.leave_tile(reducer.start(), running[node]) for node, reducer in reducers.items()}

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from ..graph import FLOAT64, Program
+from ..graph import Program
 from ..graph.rows import Stage, carries
 from ..plan import RowPlan
 from . import rooms
 from .atomics import atomic_add
 from .launch import piece_size
 from .parts import Parts
-from .reducers import REDUCERS
+from .reducers import identity_words
 from .rooms import Rooms
 from .routine import (
     EXTENT,
@@ -32,7 +32,7 @@ from .state import (
     ASIDE_PITCH,
     DOUBTED,
     FIRST_PLANE,
-    MAX_REDUCTIONS,
+    MAX_PLANES,
     OVERHANG,
     PLANE,
     SMALL_ROOM,
@@ -44,7 +44,7 @@ from .tickets import HOLDS
 from .walker import Grid, forget_tiles, new_arguments, new_memory
 
 # After the header, a table has these fields, and then each stage's own table.
-STATE_ROWS, STAGE_COUNT, REDUCTION_COUNT, FIRST_REDUCTION_COUNT = range(HEADER, HEADER + 4)
+STATE_ROWS, STAGE_COUNT, PLANE_COUNT, FIRST_STAGE_PLANES = range(HEADER, HEADER + 4)
 GAMBLES = HEADER + 4
 """Whether a gamble's table follows the last stage's."""
 OUTPUT, CARRIES_IN_OUTPUT = HEADER + 5, HEADER + 6
@@ -55,9 +55,9 @@ LAST_DOUBTED = HEADER + 10
 """Rows are mostly like those before, so no gamble follows a doubt. Threads may race on it: no bit depends on it."""
 IS_PARTED, HAS_TEAM = HEADER + 11, HEADER + 12
 """Whether a block goes in parts, and whether a team to share those follows the arguments and the rooms."""
-ARGUMENT_COUNT, HAS_ERROR_PLANES, IDENTITIES = range(HEADER + 13, HEADER + 16)
-STAGE_OFFSETS = IDENTITIES + MAX_REDUCTIONS
-STAGE_TABLES = STAGE_OFFSETS + MAX_REDUCTIONS + 2
+ARGUMENT_COUNT, IDENTITIES = HEADER + 13, HEADER + 14
+STAGE_OFFSETS = IDENTITIES + MAX_PLANES
+STAGE_TABLES = STAGE_OFFSETS + MAX_PLANES + 2
 
 
 def join(
@@ -70,17 +70,17 @@ def join(
     parts: Parts | None,
 ) -> Table:
     """One table from the stages' own, and a gamble's."""
-    format, blocks = program.format, math.prod(grid.counts[: plan.row_start])
+    blocks = math.prod(grid.counts[: plan.row_start])
     rows = parts.span if parts else grid.tile_shape[plan.row_start - 1]
-    identities = [REDUCERS[node.op].identity_word(format) for stage in passes for node in stage.reductions]
+    identities = identity_words(node for stage in passes for node in stage.reductions)
     head = np.zeros(STAGE_TABLES, np.int64)
     head[:HEADER] = _driver(), blocks, max(1, piece_size(plan.size) * blocks // plan.size), *IN_CACHE
-    head[[STATE_ROWS, STAGE_COUNT, REDUCTION_COUNT]] = rows, len(passes), len(identities)
-    head[[FIRST_REDUCTION_COUNT, GAMBLES]] = len(passes[0].reductions), len(tables) > len(passes)
+    head[[STATE_ROWS, STAGE_COUNT, PLANE_COUNT]] = rows, len(passes), len(identities)
+    head[[FIRST_STAGE_PLANES, GAMBLES]] = len(identity_words(passes[0].reductions)), len(tables) > len(passes)
     head[[OUTPUT, CARRIES_IN_OUTPUT]] = plan.input_count, carries(passes) and not aside
     head[[ROOM_PITCH, ROOM_COUNT, ROOM_SPACING]] = aside or 0
     head[[IS_PARTED, HAS_TEAM]] = parts is not None, parts is not None and parts.are_shared
-    head[[ARGUMENT_COUNT, HAS_ERROR_PLANES]] = len(plan.elements) + program.parameter_count, format is FLOAT64
+    head[ARGUMENT_COUNT] = len(plan.elements) + program.parameter_count
     head[IDENTITIES : IDENTITIES + len(identities)].view(np.uint64)[:] = np.array(identities, np.uint64)
     head[STAGE_OFFSETS : STAGE_OFFSETS + len(tables)] = np.cumsum([STAGE_TABLES, *map(len, tables[:-1])])
     return np.concatenate([head, *tables])
@@ -91,11 +91,10 @@ _state = stack_words(STATE_WORDS)
 
 @native
 def _reset(table: Words, state: Words, first: int) -> None:
-    for reduction in range(first, table[REDUCTION_COUNT]):
-        for plane in range(1 + table[HAS_ERROR_PLANES]):
-            word = 0 if plane else table[IDENTITIES + reduction]
-            for row in range(table[STATE_ROWS] + OVERHANG):
-                state[FIRST_PLANE + (2 * reduction + plane) * PLANE + row] = word
+    for plane in range(first, table[PLANE_COUNT]):
+        word = table[IDENTITIES + plane]
+        for row in range(table[STATE_ROWS] + OVERHANG):
+            state[FIRST_PLANE + plane * PLANE + row] = word
 
 
 @native
@@ -137,7 +136,7 @@ def _drive(table: Words, arguments: Words, start: int, stop: int) -> None:
             table[LAST_DOUBTED] = state[DOUBTED]
         has_won = gambles and not state[DOUBTED]
         if gambles and not has_won:
-            _reset(table, state, table[FIRST_REDUCTION_COUNT])
+            _reset(table, state, table[FIRST_STAGE_PLANES])
         for level in range(2 if has_won else 1, table[STAGE_COUNT]):
             _run_stage(table, level, passed, state, aside, block)
     if table[ROOM_COUNT]:

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from copy import copy
 from functools import partial, reduce
+from itertools import zip_longest
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -27,6 +28,16 @@ def type_suffix(kind: ir.Type) -> str:
     if isinstance(kind, ir.VectorType):
         return f"v{kind.count}{kind.element.intrinsic_name}"
     return str(kind.intrinsic_name)
+
+
+def concatenated(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> ir.Value:
+    """One after another, padded to a power of two."""
+    while len(vectors) > 1:
+        kind = vectors[0].type
+        both = ir.VectorType(I32, 2 * kind.count)(list(range(2 * kind.count)))
+        pairs = zip_longest(vectors[::2], vectors[1::2], fillvalue=kind(ir.Undefined))
+        vectors = [builder.shuffle_vector(*pair, both) for pair in pairs]
+    return vectors[0]
 
 
 class _Splat(ir.Constant):  # type: ignore[misc]

@@ -4,12 +4,11 @@ A mover is `void(array, buffer, rows, columns, row_stride, column_stride)`, with
 """
 
 from collections.abc import Sequence
-from itertools import zip_longest
 
 from llvmlite import ir
 
 from . import storage
-from .lanes import BIT, I32, I64, call_intrinsic
+from .lanes import BIT, I32, I64, call_intrinsic, concatenated
 from .loops import count_up
 from .target import MachineCode, compiled_once, host
 from .walker import Grid
@@ -124,21 +123,11 @@ def interleaved(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> ir.Value:
     """The first lane of each, then the second of each, and so on."""
     lanes = vectors[0].type.count
     order = [index * lanes + lane for lane in range(lanes) for index in range(len(vectors))]
-    return _shuffle(builder, _concatenated(builder, vectors), order)
+    return _shuffle(builder, concatenated(builder, vectors), order)
 
 
 def deinterleaved(builder: ir.IRBuilder, vector: ir.Value, count: int) -> list[ir.Value]:
     return [_shuffle(builder, vector, list(range(first, vector.type.count, count))) for first in range(count)]
-
-
-def _concatenated(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> ir.Value:
-    """One after another, padded to a power of two."""
-    while len(vectors) > 1:
-        kind = vectors[0].type
-        both = ir.VectorType(I32, 2 * kind.count)(list(range(2 * kind.count)))
-        pairs = zip_longest(vectors[::2], vectors[1::2], fillvalue=kind(ir.Undefined))
-        vectors = [builder.shuffle_vector(*pair, both) for pair in pairs]
-    return vectors[0]
 
 
 @compiled_once

@@ -17,7 +17,7 @@ from .entry import Argument, entry
 from .lanes import I64
 from .launch import Launch
 from .loops import count_up, fold
-from .reducers import REDUCERS, Reducer
+from .reducers import Reducer
 from .routine import (
     EXTENT,
     HEADER,
@@ -96,8 +96,7 @@ class Merge(StageBuilder):
         first, spacing = self.reducer(node, lanes), builder.mul(self.frame.field(PITCH), I64(8))
 
         def of(part: ir.Value) -> Reducer:
-            state = builder.add(self.state, builder.mul(part, spacing))
-            return REDUCERS[node.op](lanes, state, self.all_reductions.index(node))
+            return self.reducer(node, lanes, builder.add(self.state, builder.mul(part, spacing)))
 
         total = fold(builder, parts, first.start(), lambda part, so_far: first.merge(so_far, of(part).load(row)))
         with count_up(builder, *parts) as part:

@@ -1,13 +1,13 @@
 """A row's running maximum or sum: in registers during a tile, and in the block's state between tiles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from llvmlite import ir
 
-from ..graph import FLOAT64, Format
+from ..graph import FLOAT64, Format, Value
 from . import storage
-from .lanes import FLOATS, I32, I64, Lanes
+from .lanes import FLOATS, I32, I64, Lanes, concatenated
 from .state import FIRST_PLANE, PLANE
 
 
@@ -15,23 +15,20 @@ class Reducer:
     """`parts` are the registers of one running value."""
 
     identity: float
+    is_quick = True
+    """Whether a few terms may be joined in the compute type."""
 
-    def __init__(self, lanes: Lanes, state: ir.Value, index: int) -> None:
-        self.lanes, self.builder, self._state, self._index = lanes, lanes.builder, state, index
-        self._running = Lanes(lanes.builder, lanes.target, self.running_format(lanes.format), lanes.count)
-
-    @classmethod
-    def running_format(cls, format: Format) -> Format:
-        return format
+    def __init__(self, lanes: Lanes, state: ir.Value, first_plane: int) -> None:
+        self.lanes, self.builder, self._state, self._first_plane = lanes, lanes.builder, state, first_plane
+        self._formats = self.part_formats(lanes.format)
 
     @classmethod
-    def identity_word(cls, format: Format) -> int:
-        """64 bits of a plane, before the first term."""
-        own = cls.running_format(format)
-        return sum(own.bits(cls.identity) << place for place in range(0, 64, own.width))
+    def part_formats(cls, format: Format) -> list[Format]:
+        return [format]
 
     def start(self) -> list[ir.Value]:
-        return [self._running.constant(self.identity)]
+        target, count = self.lanes.target, self.lanes.count
+        return [Lanes(self.builder, target, format, count).constant(self.identity) for format in self._formats]
 
     def enter_tile(self, parts: Sequence[ir.Value]) -> list[ir.Value]:
         """What a tile's terms are added to."""
@@ -44,6 +41,15 @@ class Reducer:
     def join(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """Two terms as one."""
         raise NotImplementedError
+
+    def take(self, parts: Sequence[ir.Value], terms: ir.Value) -> list[ir.Value]:
+        """`terms` may be several times as wide as the parts."""
+        parts, passed = self.sift(parts, terms)
+        return self.add(parts, self.narrow(passed, self.lanes.width))
+
+    def sift(self, parts: Sequence[ir.Value], terms: ir.Value) -> tuple[list[ir.Value], ir.Value]:
+        """Each term comes here first, before it is joined with others. Gives the parts, and the terms to go on with."""
+        return list(parts), terms
 
     def add(self, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
         return [self.join(parts[0], storage.resize(self.builder, term, parts[0].type))]
@@ -74,8 +80,8 @@ class Reducer:
         return rows[0]
 
     def _address(self, part: int, row: ir.Value) -> ir.Value:
-        plane = self.builder.add(self._state, I64(8 * (FIRST_PLANE + (2 * self._index + part) * PLANE)))
-        return self.builder.add(plane, self.builder.mul(row, I64(self._running.format.width // 8)))
+        plane = self.builder.add(self._state, I64(8 * (FIRST_PLANE + (self._first_plane + part) * PLANE)))
+        return self.builder.add(plane, self.builder.mul(row, I64(self._formats[part].width // 8)))
 
     def load(self, row: ir.Value) -> list[ir.Value]:
         parts = enumerate(self.start())
@@ -99,14 +105,11 @@ class Maximum(Reducer):
 class Sum(Reducer):
     """Runs in float64, with compensation if its terms are float64 too."""
 
-    identity = 0.0
+    identity, is_quick = 0.0, False
 
     @classmethod
-    def running_format(cls, format: Format) -> Format:
-        return FLOAT64
-
-    def start(self) -> list[ir.Value]:
-        return super().start() * (2 if self.lanes.format is FLOAT64 else 1)
+    def part_formats(cls, format: Format) -> list[Format]:
+        return [FLOAT64] * (2 if format is FLOAT64 else 1)
 
     def join(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.fadd(a, b)
@@ -129,6 +132,8 @@ class Sum(Reducer):
 
 
 class QuickSum(Sum):
+    is_quick = True
+
     def narrow(self, vector: ir.Value, count: int) -> ir.Value:
         """A step that is wider than the target's own makes its extra joins in float64."""
         fewer = Reducer.narrow(self, vector, max(count, vector.type.count // self.lanes.target.wide_registers))
@@ -138,6 +143,8 @@ class QuickSum(Sum):
 class WholeSum(Sum):
     """Stays in the compute type during a tile or sweep, where a lane takes at most 2^11 terms (2^12 in float64)."""
 
+    is_quick = True
+
     def enter_tile(self, parts: Sequence[ir.Value]) -> list[ir.Value]:
         return [self.lanes.constant(self.identity)]
 
@@ -146,6 +153,36 @@ class WholeSum(Sum):
 
     def narrow(self, vector: ir.Value, count: int) -> ir.Value:
         return Reducer.narrow(self, vector, count)
+
+
+class Rest(Sum):
+    """The last part holds each lane's largest term so far. It joins the sum when a larger one takes its place."""
+
+    @classmethod
+    def part_formats(cls, format: Format) -> list[Format]:
+        return [*super().part_formats(format), format]
+
+    def sift(self, parts: Sequence[ir.Value], terms: ir.Value) -> tuple[list[ir.Value], ir.Value]:
+        builder, largest, lower = self.builder, parts[-1], []
+        for term in self.lanes.registers(terms, self.lanes.width):
+            is_larger = builder.fcmp_ordered(">", term, largest)  # so a NaN goes into the sum
+            lower.append(builder.select(is_larger, largest, term))
+            largest = builder.select(is_larger, term, largest)
+        return [*parts[:-1], largest], concatenated(builder, lower)
+
+    def add(self, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
+        return [*super().add(parts[:-1], term), parts[-1]]
+
+    def merge(self, a: Sequence[ir.Value], b: Sequence[ir.Value]) -> list[ir.Value]:
+        errors = map(self.join, a[1:-1], b[1:-1])
+        return self.take(self.add([a[0], *errors, a[-1]], b[0]), b[-1])
+
+    def total(self, parts: Sequence[ir.Value]) -> ir.Value:
+        return super().total(parts[:-1])
+
+
+class QuickRest(Rest, QuickSum):
+    pass
 
 
 def add_to_sum(builder: ir.IRBuilder, parts: Sequence[ir.Value], term: ir.Value) -> list[ir.Value]:
@@ -171,4 +208,15 @@ REDUCERS: dict[str, type[Reducer]] = {
     "row_sum": Sum,
     "row_quick_sum": QuickSum,
     "row_whole_sum": WholeSum,
+    "row_rest": Rest,
+    "row_quick_rest": QuickRest,
 }
+
+
+def identity_words(reductions: Iterable[Value]) -> list[int]:
+    """For each of their planes, what 64 bits of it hold before the first term."""
+    return [
+        sum(format.bits(REDUCERS[node.op].identity) << place for place in range(0, 64, format.width))
+        for node in reductions
+        for format in REDUCERS[node.op].part_formats(node.format)
+    ]

@@ -18,12 +18,14 @@ from . import storage
 from .frame import Frame
 from .lanes import BIT, I64, Lanes
 from .loops import Bounds, fold
-from .reducers import REDUCERS, Reducer
+from .reducers import REDUCERS, Reducer, identity_words
 from .routine import AHEAD
 from .state import ASIDE, ASIDE_PITCH, DOUBTED
 from .target import Target
 
 Values = dict[Value, ir.Value]
+Running = dict[Value, list[ir.Value]]
+"""Each reduction's parts."""
 
 
 class Walk(NamedTuple):
@@ -91,8 +93,9 @@ class StageBuilder:
     def address(self, array: int, row: ir.Value, column: ir.Value) -> ir.Value:
         return self.builder.add(self.frame.address(array, column), self.builder.mul(row, self.pitches[array]))
 
-    def reducer(self, node: Value, lanes: Lanes) -> Reducer:
-        return REDUCERS[node.op](lanes, self.state, self.all_reductions.index(node))
+    def reducer(self, node: Value, lanes: Lanes, state: ir.Value | None = None) -> Reducer:
+        first_plane = len(identity_words(self.all_reductions[: self.all_reductions.index(node)]))
+        return REDUCERS[node.op](lanes, self.state if state is None else state, first_plane)
 
     def report_doubt(self) -> None:
         """Each tile reports on its rows so far, so the block's last tile has the last word."""
@@ -184,20 +187,13 @@ class StageBuilder:
             for node, term in terms.items()
         }
 
-    def accumulate(
-        self,
-        lanes: Lanes,
-        bounds: Bounds,
-        running: dict[Value, list[ir.Value]],
-        terms_at: Callable[[ir.Value], Values],
-    ) -> dict[Value, list[ir.Value]]:
-        def regroup(flat: Sequence[ir.Value]) -> dict[Value, list[ir.Value]]:
+    def accumulate(self, bounds: Bounds, running: Running, step: Callable[[ir.Value, Running], Running]) -> Running:
+        def regroup(flat: Sequence[ir.Value]) -> Running:
             remaining = iter(flat)
             return {node: [next(remaining) for _ in parts] for node, parts in running.items()}
 
-        def update(index: ir.Value, flat: list[ir.Value]) -> list[ir.Value]:
-            terms = terms_at(index)
-            added = (self.reducer(node, lanes).add(parts, terms[node]) for node, parts in regroup(flat).items())
-            return [part for parts in added for part in parts]
+        def flatten(grouped: Running) -> list[ir.Value]:
+            return [part for node in running for part in grouped[node]]
 
-        return regroup(fold(self.builder, bounds, [part for parts in running.values() for part in parts], update))
+        flat = fold(self.builder, bounds, flatten(running), lambda index, so_far: flatten(step(index, regroup(so_far))))
+        return regroup(flat)

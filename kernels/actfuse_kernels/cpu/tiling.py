@@ -3,7 +3,7 @@
 import math
 
 from ..graph import Program
-from ..graph.rows import SUMS, stages
+from ..graph.rows import RESTS, SUMS, stages
 from ..plan import RowPlan
 from . import movers
 from .frame import WIDEST_STEP
@@ -19,7 +19,7 @@ ACROSS_FROM = 8
 SHORT_ROW = 2.5
 """Rows that fill fewer registers than this are quicker to gather side by side than to reduce one by one."""
 SHORT_ROW_ON_AVX2, MANY_ROWS = 4, 32
-"""For so many rows side by side. With fewer, only for several sums and a row that ends under a mask, which is dear."""
+"""For so many rows side by side. With fewer, only for a rest or several sums, on rows that end under a dear mask."""
 ACROSS_DEPTH = 16
 """How far a sweep, or a buffered tile, reaches along rows that lie side by side."""
 NARROW_BLOCK, NARROW_UP_TO = 256, 2048
@@ -117,9 +117,9 @@ class Tiling:
 
 
 def _is_short(program: Program, plan: RowPlan) -> bool:
-    sums = sum(node.op in SUMS for stage in stages(program) for node in stage.reductions)
+    sums = [node.op for stage in stages(program) for node in stage.reductions if node.op in SUMS]
     registers = plan.shape[-1] * program.format.width / host().register_bits
-    is_dear_alone = sums > 1 and not registers.is_integer()
+    is_dear_alone = (len(sums) > 1 or sums[0] in RESTS) and not registers.is_integer()
     if host().register_bits == 256 and (is_dear_alone or plan.shape[plan.row_start - 1] >= MANY_ROWS):
         return registers < SHORT_ROW_ON_AVX2
     return registers < SHORT_ROW

@@ -7,14 +7,16 @@ is still there. If there are too few rows to fill the GPU, several blocks share 
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..graph import Program, Value
-from ..graph.rows import SUMS, Stage, carries, stages
+from ..graph.rows import RESTS, SUMS, Stage, carries, stages
 from ..graph.value import walk
 from ..plan import RowPlan
 from .arithmetic import braced, formula, indent
 from .geometry import SHARE, THREADS, Argument, Shape, Teams, arrays_of, choose_lanes
 from .text import TAKE_SEAT, Frame, Pass, Reserve, compute, leaves, load, remembered, store, sweep, take
 
-_REDUCTIONS = {"row_max": "Max", **dict.fromkeys(SUMS, "Sum")}
+_REDUCTIONS = {"row_max": "Max", **dict.fromkeys(SUMS, "Sum"), **dict.fromkeys(RESTS, "Rest")}
+_MOST_WORDS = 3
+"""In one of those structs."""
 _MOST_PARTIALS_A_MEMBER = 8
 
 
@@ -48,7 +50,7 @@ def row_passes(
 
     *reducing, last = stages(program)
     tiles, parts = teams.grid
-    each = tiles * (THREADS // teams.members) * parts * teams.kept.width * program.format.width // 4
+    each = tiles * (THREADS // teams.members) * parts * teams.kept.width * _MOST_WORDS * program.format.width // 8
     slots += (reserve(each * sum(len(stage.reductions) for stage in reducing)),)
     grids = [teams.grid] * len(reducing) + [teams.grid if last.steps else (tiles, 1)]
     return [Pass(source, grid, slots, [*words, parts, stage, each]) for stage, grid in enumerate(grids)]

@@ -49,6 +49,27 @@ struct Sum {
   DEVICE Real result() const { return differs(at[1], at[1]) ? at[0] : add(at[0], at[1]); }
 };
 
+// A Sum of all terms but the largest so far, which follows it. No term is negative.
+struct Rest {
+  static constexpr int WORDS = 3;
+  Real at[WORDS];
+
+  static DEVICE Rest empty() { return {}; }
+  DEVICE void take(Real term) { finish(sum(), term); }
+  DEVICE void merge(Rest other) {
+    Sum both = sum();
+    both.merge(other.sum());
+    finish(both, other.at[2]);
+  }
+  DEVICE Real result() const { return sum().result(); }
+
+  DEVICE Sum sum() const { return {{at[0], at[1]}}; }
+  DEVICE void finish(Sum lower, Real term) {
+    lower.take(at_most(term, at[2]));  // which passes a NaN on
+    *this = {{lower.at[0], lower.at[1], larger(at[2], term)}};
+  }
+};
+
 // It ignores NaN.
 struct Max {
   static constexpr int WORDS = 1;

@@ -5,14 +5,39 @@ from typing import NamedTuple
 
 from ..graph import Format, Operand, Value, fma, rarely, where
 from ..graph.rows import carry, row_max, row_quick_sum, row_sum, row_whole_sum
+from .basic import at_most
 from .constants import LN2
 from .exponential import Exp, nearest_multiple, reduce
 from .twofold import Twofold, invert, two_product, two_sum
 
 LARGE = 4096
 """From this logit on, every entry that counts is so near the top that their difference is exact."""
-LOWEST_USUAL = -15
-"""A usual row's largest e^logit is at least 2 to this power."""
+
+
+class Usual(NamedTuple):
+    """The rows that share one power of two, so that a back end can compute their weights before it has the top.
+
+    A weight below the normal numbers counts as zero. That does not suit a gradient, which may scale any share up.
+    """
+
+    lowest: int
+    """Their largest e^logit is at least 2 to this power."""
+    spare_bits: int
+    """If the top logit is zero, a share can lie so many bits below the smallest subnormal."""
+
+    def lift(self, format: Format) -> int:
+        return format.fraction_bits + self.spare_bits
+
+    def highest(self, format: Format) -> int:
+        """A sum of 2^14 such weights has a reciprocal with all its bits to spare, and no row's sum overflows."""
+        return format.bias - format.fraction_bits - 14 - self.lift(format)
+
+
+FOR_SHARES = Usual(lowest=-15, spare_bits=15 + 2)
+FOR_LOG_SHARES = Usual(lowest=-3, spare_bits=3 + 33)
+"""The top's result is the sum of all other shares. Those that count as zero cost under 3 ULP in a row of 2^35."""
+FOR_LOG_TOTAL = Usual(lowest=-128, spare_bits=33)
+"""The same, but such shares matter only beside a top logit of almost zero."""
 
 
 def lift_of(format: Format) -> int:
@@ -28,11 +53,7 @@ class Row(NamedTuple):
     x: Value
     keep: Value
     scale: Value
-    fixes_lift: bool = False
-    """Whether usual rows all share one power of two, so that a back end can compute weights before it has the top.
-
-    That leaves room for a subnormal share, but not for a smaller one, which a gradient may bring back into range.
-    """
+    usual: Usual | None = None
 
     @property
     def top(self) -> Value:
@@ -41,30 +62,29 @@ class Row(NamedTuple):
     def _if_large(self, large: Operand, small: Operand) -> Value:
         return where(abs(self.top * self.scale) >= LARGE, large, small)
 
-    @property
-    def _fixed_lift(self) -> int:
-        return self.x.format.fraction_bits + 2 - LOWEST_USUAL
-
-    def _unless_usual(self, value: Value, usual: int) -> Value:
-        if not self.fixes_lift:
+    def _unless_usual(self, value: Value, otherwise: Operand) -> Value:
+        if self.usual is None:
             return value
-        format, top = self.x.format, self.top * self.scale
-        # A sum of 2^14 such weights has a reciprocal with all its bits to spare, and no row's sum overflows.
-        highest = format.bias - format.fraction_bits - 14 - self._fixed_lift
-        is_usual = (top > LOWEST_USUAL * LN2) & (top < highest * LN2) | self.top.equals(-math.inf)  # or all is masked
-        return rarely(~is_usual, value, usual)
+        top, lowest, highest = self.top * self.scale, self.usual.lowest, self.usual.highest(self.x.format)
+        is_usual = (top > lowest * LN2) & (top < highest * LN2) | self.top.equals(-math.inf)  # or all is masked
+        return rarely(~is_usual, value, otherwise)
 
     def _exp(self, offset_x: Value) -> Exp:
         _, top_exponent = nearest_multiple(self._if_large(0, self.top) * self.scale, LN2)
-        lift = self._unless_usual(lift_of(self.x.format) - top_exponent, self._fixed_lift)
+        lift = lift_of(self.x.format) - top_exponent
+        lift = self._unless_usual(lift, self.usual.lift(self.x.format)) if self.usual else lift
         # At the floor, the power of two has an exponent field of zero, and is zero.
         floor = (lift + self.x.format.bias) * -LN2
         return reduce(two_product(offset_x, self.scale).at_least(floor), lift=lift).exp
 
     @property
+    def _offset(self) -> Value:
+        return self._unless_usual(self._if_large(self.top, 0), 0)
+
+    @property
     def weight(self) -> Value:
         """e^(scale·x), times a factor that the whole row shares."""
-        return self.kept(self._exp(self.x - self._unless_usual(self._if_large(self.top, 0), 0)).value)
+        return self.kept(self._exp(self.x - self._offset).value)
 
     @property
     def total(self) -> Twofold:
@@ -77,7 +97,7 @@ class Row(NamedTuple):
 
     @property
     def exact_total(self) -> Twofold:
-        """For a product of two shares, which doubles its error. Not with `fixes_lift`.
+        """For a product of two shares, which doubles its error. Not with `usual`.
 
         Weights that are cut to half of the top's bits add up without rounding, and the rest is tiny.
         """
@@ -108,14 +128,11 @@ class Row(NamedTuple):
         return self._exp(self._if_large(0, self.top))
 
     @property
-    def lower_weight(self) -> Value:
-        """Zero at the top, so that a sum does not lose the others beside it."""
-        return where(self.x.equals(self.top), 0, self.weight)
-
-    @property
-    def ties(self) -> Value:
-        """How many entries besides one are at the top."""
-        return row_whole_sum(self.kept(where(self.x.equals(self.top), 1, 0))) - 1
+    def finite_weight(self) -> Value:
+        """Like `weight`, but +inf counts as the largest number. So only a NaN gives NaN."""
+        format = self.x.format
+        ceiling = self._unless_usual(self.x.like(format.number(format.infinity_bits - 1)), math.inf)
+        return self.kept(self._exp(at_most(self.x, ceiling) - at_most(self._offset, ceiling)).value)
 
     def kept(self, value: Value) -> Value:
         return where(self.keep, value, 0)

@@ -5,31 +5,30 @@ import math
 from ..elementary.basic import at_least
 from ..elementary.exponential import halves, power_of_two
 from ..elementary.logarithm import log1p
-from ..elementary.shares import Row, lift_of
+from ..elementary.shares import FOR_LOG_SHARES, FOR_LOG_TOTAL, FOR_SHARES, Row, lift_of
 from ..elementary.twofold import Twofold, divide
 from ..graph import Value, fma, to_bits, where
-from ..graph.rows import RowFunction, row_max, row_quick_sum, row_sum
+from ..graph.rows import RowFunction, row_max, row_quick_rest, row_rest, row_sum
 
 
 def softmax(x: Value, keep: Value, scale: Value) -> Value:
-    row = Row(x, keep, scale, fixes_lift=True)
+    row = Row(x, keep, scale, FOR_SHARES)
     return where(keep, row.share(row.total), 0)
 
 
 def log_softmax(x: Value, keep: Value, scale: Value) -> Value:
-    row = Row(x, keep, scale)
+    row = Row(x, keep, scale, FOR_LOG_SHARES)
     nan_if_infinite = row.top - row.top
-    log_total = log1p(row_quick_sum(row.lower_weight) / row.at_top.value + row.ties)
+    log_total = log1p(row_quick_rest(row.weight) / row.at_top.value)
     return where(keep, row.gap - (log_total + nan_if_infinite), -math.inf)
 
 
 def logsumexp(x: Value, keep: Value, scale: Value) -> Value:
     """A negative top can cancel half of the logarithm, which doubles its error. So the quotient's is put back."""
-    row = Row(x, keep, scale)
+    row = Row(x, keep, scale, FOR_LOG_TOTAL)
     top_weight = row.at_top.value
-    others, remainder = divide(row_sum(row.lower_weight), top_weight)
-    rest = others + row.ties
-    lost = fma(-others, row.at_top.rounding_error, remainder) / top_weight / (rest + 1)
+    rest, remainder = divide(row_rest(row.finite_weight), top_weight)
+    lost = fma(-rest, row.at_top.rounding_error, remainder) / top_weight / (rest + 1)
     result = fma(row.top, scale, log1p(rest))
     return where(abs(result) < math.inf, result + lost, result)
 

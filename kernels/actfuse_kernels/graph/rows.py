@@ -1,9 +1,10 @@
 """Functions of whole rows: graphs with reductions in them, and their cutting into passes.
 
-Five more operations appear here. `row_max` and the `SUMS` give one value a row. The maximum starts from −inf and is
+Seven more operations appear here. `row_max` and the `SUMS` give one value a row. The maximum starts from −inf and is
 never NaN; in a row that holds NaN it may be any of the other elements, or −inf. A sum is as good as rounded once.
 A quick sum may add up to four terms at a time in the compute type, and so round three times more. A whole sum's terms
 are one power of two times integers up to 2^13 (2^40 in float64), so that thousands add up there without rounding.
+A rest is a sum, quick or not, that leaves out one largest term, and so loses nothing beside it. No term is negative.
 `carry` is its argument, marked as worth storing between passes rather than computing again.
 """
 
@@ -21,7 +22,8 @@ from .parameter import Parameter
 from .program import Program, Step, schedule
 from .value import Value, transform, walk
 
-SUMS = ("row_sum", "row_quick_sum", "row_whole_sum")
+RESTS = ("row_rest", "row_quick_rest")
+SUMS = ("row_sum", "row_quick_sum", "row_whole_sum", *RESTS)
 REDUCTIONS = ("row_max", *SUMS)
 
 
@@ -39,6 +41,14 @@ def row_quick_sum(x: Value) -> Value:
 
 def row_whole_sum(x: Value) -> Value:
     return Value("row_whole_sum", "float", x.format, (x,))
+
+
+def row_rest(x: Value) -> Value:
+    return Value("row_rest", "float", x.format, (x,))
+
+
+def row_quick_rest(x: Value) -> Value:
+    return Value("row_quick_rest", "float", x.format, (x,))
 
 
 def carry(x: Value) -> Value:
