@@ -245,7 +245,7 @@ def test_empty_rows(backend):
     assert_same_bits(on(backend, af.logsumexp, x, keepdims=True), np.full((3, 1), -INF, "float32"))
 
 
-@pytest.mark.parametrize(("width", "axis"), [(300, 0), (300, 1), (3, 1)])
+@pytest.mark.parametrize(("width", "axis"), [(300, 0), (300, 1), (3, 1), (49, 1), (10, 0)])
 @pytest.mark.parametrize("name", NAMES[:2])
 def test_out_may_be_an_input_or_overlap_one(backend, name, width, axis):
     function, x, dy = getattr(af, name), normal((40, width)), normal((40, width), seed=1)

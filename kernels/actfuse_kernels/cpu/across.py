@@ -64,6 +64,10 @@ class Across(StageBuilder):
             with count_up(self.builder, *bounds) as column:
                 mask = lanes.before(bounds[1], column) if masked else None
                 terms_at = partial(self.terms, lanes, values_at(lanes, column), column=column, mask=mask)
+                if masked and self.stage.outputs:
+                    with self.in_any_order(first, stop) as row:
+                        terms_at(row)
+                    continue
                 reducers = {node: self.reducer(node, lanes) for node in self.stage.reductions}
                 running = {node: reducer.enter_tile(reducer.load(column)) for node, reducer in reducers.items()}
                 running = self.accumulate((first, stop, stride), running, partial(step, reducers, terms_at))

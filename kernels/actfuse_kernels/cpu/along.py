@@ -26,7 +26,7 @@ class Along(StageBuilder):
             # Taking a lane goes through memory, and LLVM keeps that store even if the lane is never used.
             vectors = {node: vector for node, vector in self.row_values(register, first).items() if node in read}
             count = register.call("smin", builder.sub(self.rows, first), I64(register.width))
-            with count_up(builder, I64(0), count, 1) as lane:
+            with self.in_any_order(I64(0), count) as lane:
                 row_values = {node: builder.extract_element(vector, lane) for node, vector in vectors.items()}
                 for node, parts in self.run_row(builder.add(first, lane), row_values).items():
                     for part, slots in zip(parts, partials[node], strict=True):

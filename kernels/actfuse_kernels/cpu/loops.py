@@ -12,14 +12,14 @@ Bounds = tuple[ir.Value, ir.Value, int]
 
 
 @contextmanager
-def count_up(builder: ir.IRBuilder, start: ir.Value, stop: ir.Value, step: int) -> Iterator[ir.Value]:
+def count_up(builder: ir.IRBuilder, start: ir.Value, stop: ir.Value, step: int | ir.Value) -> Iterator[ir.Value]:
     """A loop over range(start, stop, step)."""
     before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.cbranch(builder.icmp_signed("<", start, stop), body, after)
     builder.position_at_end(body)
     index = builder.phi(I64)
     yield index
-    following = builder.add(index, I64(step))
+    following = builder.add(index, I64(step) if isinstance(step, int) else step)
     index.add_incoming(start, before)
     index.add_incoming(following, builder.block)
     builder.cbranch(builder.icmp_signed("<", following, stop), body, after)

@@ -5,6 +5,8 @@ The last argument is the address of the block's state. A table's AHEAD of 0 mean
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -17,7 +19,7 @@ from ..plan import Element
 from . import storage
 from .frame import Frame
 from .lanes import BIT, I64, Lanes
-from .loops import Bounds, fold
+from .loops import Bounds, count_up, fold
 from .reducers import REDUCERS, Reducer, identity_words
 from .routine import AHEAD
 from .state import ASIDE, ASIDE_PITCH, DOUBTED
@@ -130,6 +132,23 @@ class StageBuilder:
             yield lanes, (start, stop, lanes.width), False
             start = stop
         yield narrow, (start, self.columns, narrow.width), True
+
+    @contextmanager
+    def in_any_order(self, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
+        """A loop over a tile's rows. It takes every second one first, if each would wait for the one before."""
+        builder, stride = self.builder, self.builder.select(self._waits_for_row_before(), I64(2), I64(1))
+        firsts = start, builder.add(start, stride), 1
+        with count_up(builder, *firsts) as first, count_up(builder, first, stop, stride) as row:
+            yield row
+
+    def _waits_for_row_before(self) -> ir.Value:
+        """A load waits for a recent masked store that reaches over it, even with lanes that are off. Not with AVX2."""
+        frame, stage, in_output = self.frame, self.stage, not self.walk.carries_aside
+        writes = bool(stage.outputs) or (stage.saves is not None and in_output)
+        if not writes or self.walk.even or not frame.target.has("avx512f"):
+            return BIT(False)
+        same = (self.builder.icmp_unsigned("==", frame.words[k], frame.words[frame.outputs[0]]) for k in stage.inputs)
+        return reduce(self.builder.or_, same, BIT(stage.restores is not None and in_output))
 
     def head(self, row: ir.Value) -> ir.Value:
         """How many columns come before the first whole cache line."""
