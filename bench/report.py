@@ -30,10 +30,9 @@ machine, run `make bench`, or `python -m bench SUITE` for one section. The JSON'
 - In brackets is the largest error, in ULP, on up to 65,536 of the inputs. It is a sample, and no bound.
 - `~` marks a time whose middle half of rounds spread over more than a fifth of it.
 - These are virtual machines on shared hosts. On Zen 4, the mean speed-up moves by a tenth or more between runs.
-- Other machines on a host can slow its memory fivefold. The tables for `layouts` and `softmax` are from a quiet host.
-  On a crowded one, in four runs, the worst cases missed their targets: the left half at 1.37, every second element at
-  3.93, `packed` at 1.40, and softmax at 0.78 times the fastest peer and 2.65 times SciPy. `packed`, `values`,
-  `row-lengths` and `streamed-zen4` are each the one of those runs whose rounds spread the least.
+- Other machines on a host can slow its memory fivefold, so a target can be met in one run and missed in the next. Over
+  five runs on Zen 4, the worst case was 1.18 to 1.78 for the left half, 2.06 to 3.93 for every second element and 1.06
+  to 1.40 for `packed`. For softmax it was 0.78 to 1.03 times the fastest peer, and 2.65 to 3.51 times SciPy.
 - A suite is retimed only when its processor is at hand, so its figures can come from older kernels.\
 """
 

@@ -325,7 +325,7 @@ SUITES = {
         },
         [],
         "About 2^18 elements, along the last axis. log_softmax sums the smaller entries apart from the largest, which "
-        "keeps that entry's result accurate and costs a tenth to a fifth of its time.",
+        "keeps that entry's result accurate and costs about a tenth of its time.",
         runs_on=lambda threads: threads == 1,
     ),
     "few-rows": Suite(
