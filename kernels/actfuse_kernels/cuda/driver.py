@@ -14,7 +14,7 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 RawKernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...]], None]
 
 _INSTALL = "pip install 'actfuse[cuda13]', or 'actfuse[cuda12]' if nvidia-smi shows CUDA 12"
-_SMALLEST, _LARGEST = FLOAT32.smallest_normal, FLOAT32.number(FLOAT32.infinity_bits - 1)
+_SMALLEST, _LARGEST = FLOAT32.smallest_normal, FLOAT32.largest
 
 
 class Unavailable(RuntimeError):

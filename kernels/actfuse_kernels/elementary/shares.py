@@ -130,8 +130,7 @@ class Row(NamedTuple):
     @property
     def finite_weight(self) -> Value:
         """Like `weight`, but +inf counts as the largest number. So only a NaN gives NaN."""
-        format = self.x.format
-        ceiling = self._unless_usual(self.x.like(format.number(format.infinity_bits - 1)), math.inf)
+        ceiling = self._unless_usual(self.x.like(self.x.format.largest), math.inf)
         return self.kept(self._exp(at_most(self.x, ceiling) - at_most(self._offset, ceiling)).value)
 
     def kept(self, value: Value) -> Value:

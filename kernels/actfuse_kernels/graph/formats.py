@@ -23,6 +23,10 @@ class Format:
         return math.ldexp(1, 1 - self.bias)
 
     @property
+    def largest(self) -> float:
+        return self.number(self.infinity_bits - 1)
+
+    @property
     def infinity_bits(self) -> int:
         return (2 * self.bias + 1) << self.fraction_bits
 
