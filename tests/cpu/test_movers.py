@@ -1,4 +1,4 @@
-"""A narrow row moves as one vector. An array that lies across the others moves in squares, of which some overlap."""
+"""Rows move as vectors, and an array that lies across the others moves in squares. Some of each overlap."""
 
 import itertools
 
@@ -10,6 +10,7 @@ from tests.cpu.support import between_unreadable_pages
 from tests.support import DTYPES, assert_same_bits, normal, run_python
 
 LENGTHS = [3, 4, 7, 8, 15, 16, 17, 33, 64, 65, 131]
+WIDTHS = [*range(2, 18), 30, 31, 32, 33, 47, 63, 64, 65, 127]
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, "int8", "bool", ">f4"])
@@ -41,21 +42,22 @@ def test_nothing_is_read_past_either_end():
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
-@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("step", [1, -1, 2])
 def test_narrow_rows_are_read_and_written_and_nothing_beside_them(dtype, step):
-    for width in range(2, 18):
+    for width in WIDTHS:
         x, bias = normal((300, width + 2), dtype, scale=30)[:, 1:-1][:, ::step], normal((300, 1), dtype, seed=1)
-        expected = af.relu(x.copy(), bias=np.repeat(bias, width, axis=1))
-        memory = np.full((302, width + 2), 7, expected.dtype)
+        result = af.relu(x.copy(), bias=np.repeat(bias, x.shape[1], axis=1))
+        memory, expected = np.full((2, 302, width + 2), 7, result.dtype)
+        expected[1:-1, 1:-1][:, ::step] = result
         af.relu(x, bias=bias, out=memory[1:-1, 1:-1][:, ::step])
-        assert_same_bits(memory, np.pad(expected[:, ::step], 1, constant_values=7))
+        assert_same_bits(memory, expected)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
 def test_nothing_is_read_past_the_first_or_last_narrow_row(dtype):
-    inside = between_unreadable_pages().view(dtype).reshape(-1, 32)
-    inside[:] = np.arange(32)
-    for width, step in itertools.product(range(2, 18), (1, -1)):
+    inside = between_unreadable_pages().view(dtype).reshape(-1, 128)
+    inside[:] = np.arange(128)
+    for width, step in itertools.product(WIDTHS, (1, -1, 2)):
         for x in (inside[:, :width], inside[:, -width:]):
             assert np.array_equal(af.relu(x[:, ::step], bias=x[:, -1:]), x[:, ::step] + x[:, -1:])
 

@@ -16,7 +16,7 @@ from .walker import Grid
 IR_SIGNATURE = ir.FunctionType(ir.VoidType(), [I64] * 6)
 MIN_SQUARE, MAX_SQUARE = 4, 16
 """The sides of the squares that are transposed in registers. Smaller ones gain nothing."""
-MAX_NARROW = 15
+MAX_NARROW = 31
 """Each width up to this has a mover of its own."""
 MAX_INTERLEAVED = 8
 """Rows. With more, LLVM's shuffles can take longer than squares do."""
@@ -26,6 +26,7 @@ MAX_INTERLEAVED_BITS = 256
 
 def copier(grid: Grid, array: int, size: int, *, to_buffer: bool) -> int:
     """A mover that copies an array's elements of `size` bytes."""
+    grid = grid.for_mover(array)
     row_stride, column_stride = (grid.strides[array][axis] for axis in (grid.row_axis, grid.column_axis))
     if is_packed(grid, array, size) and 1 < grid.rows <= MAX_INTERLEAVED:
         return _interleaver(size, grid.rows, to_buffer).address
@@ -34,11 +35,16 @@ def copier(grid: Grid, array: int, size: int, *, to_buffer: bool) -> int:
         return _narrow_copier(size, step, to_buffer, width).address
     vector_steps = (-1, 0, 1, 2) if to_buffer or not host().masked_stores_are_slow else (-1, 0, 1)
     if step in vector_steps and not remainder:
-        return _copier(size, step, to_buffer).address
-    side = min(grid.rows, grid.columns, MAX_SQUARE, host().register_bits // (8 * size))
+        return _copier(size, step, to_buffer, _vector_lanes(size, grid.columns - (step == 2))).address
+    side = _vector_lanes(size, min(grid.rows, grid.columns, MAX_SQUARE))
     if row_stride == size and side >= MIN_SQUARE:
-        return _transposer(size, 1 << side.bit_length() - 1, to_buffer).address
-    return _copier(size, None, to_buffer).address
+        return _transposer(size, side, to_buffer).address
+    return _scalar_copier(size, to_buffer).address
+
+
+def _vector_lanes(size: int, most: int) -> int:
+    """The largest power of two up to `most` that fits a register."""
+    return min(1 << max(most, 1).bit_length() - 1, host().register_bits // (8 * size))
 
 
 def is_packed(grid: Grid, array: int, size: int) -> bool:
@@ -69,23 +75,38 @@ class _Mover:
             source, target = self.places(row, column)[:: 1 if self._to_buffer else -1]
             storage.store(self.builder, storage.load_bits(self.builder, self.word, source), target)
 
+    def finish_rows(self, first: ir.Value) -> None:
+        with count_up(self.builder, I64(0), self.rows, 1) as row:
+            self.finish_row(row, first)
+
     def compiled(self) -> MachineCode:
         self.builder.ret_void()
         return MachineCode(self._function, host())
 
 
 @compiled_once
-def _copier(size: int, step: int | None, to_buffer: bool) -> MachineCode:
-    """With a known `step` between columns, in elements, most of a row moves as vectors."""
-    mover, lanes = _Mover(size, to_buffer), host().register_bits // (8 * size)
+def _scalar_copier(size: int, to_buffer: bool) -> MachineCode:
+    mover = _Mover(size, to_buffer)
+    mover.finish_rows(I64(0))
+    return mover.compiled()
+
+
+@compiled_once
+def _copier(size: int, step: int, to_buffer: bool, lanes: int) -> MachineCode:
+    """For a known `step` between columns, in elements. A row's last vector overlaps the one before."""
+    mover, move = _Mover(size, to_buffer), _gather if to_buffer else _spread
     builder, kind = mover.builder, ir.VectorType(mover.word, lanes)
-    # With gaps, the last vector would reach past the last element.
-    in_vectors = I64(0) if step is None else builder.and_(builder.sub(mover.columns, I64(int(step == 2))), I64(-lanes))
-    with count_up(builder, I64(0), mover.rows, 1) as row:
-        if step is not None:
-            with count_up(builder, I64(0), in_vectors, lanes) as column:
-                (_gather if to_buffer else _spread)(builder, *mover.places(row, column), kind, step)
-        mover.finish_row(row, in_vectors)
+    # With gaps, a vector reaches past its last element.
+    in_vectors = builder.sub(mover.columns, I64(int(step == 2)))
+    last = builder.sub(in_vectors, I64(lanes))
+    with builder.if_else(builder.icmp_signed("<", last, I64(0))) as (too_narrow, roomy):
+        with too_narrow:
+            mover.finish_rows(I64(0))
+        with roomy, count_up(builder, I64(0), mover.rows, 1) as row:
+            with count_up(builder, I64(0), last, lanes) as column:
+                move(builder, *mover.places(row, column), kind, step)
+            move(builder, *mover.places(row, last), kind, step)
+            mover.finish_row(row, in_vectors)
     return mover.compiled()
 
 
@@ -114,8 +135,7 @@ def _interleaver(size: int, rows: int, to_buffer: bool) -> MachineCode:
         else:
             by_row = [storage.load_bits(builder, kind, source) for source in in_buffer]
             storage.store(builder, interleaved(builder, by_row), in_array)
-    with count_up(builder, I64(0), mover.rows, 1) as row:
-        mover.finish_row(row, in_vectors)
+    mover.finish_rows(in_vectors)
     return mover.compiled()
 
 
@@ -149,8 +169,8 @@ def _transposer(size: int, side: int, to_buffer: bool) -> MachineCode:
 
     last_row, last_column = (builder.sub(count, I64(side)) for count in (mover.rows, mover.columns))
     with builder.if_else(builder.icmp_signed("<", at_most(last_row, last_column), I64(0))) as (too_small, roomy):
-        with too_small, count_up(builder, I64(0), mover.rows, 1) as row:
-            mover.finish_row(row, I64(0))
+        with too_small:
+            mover.finish_rows(I64(0))
         with (
             roomy,
             count_up(builder, I64(0), mover.columns, side) as column,

@@ -16,10 +16,11 @@ from .launch import PREFETCH_TILES_FROM_BYTES, Launch, bytes_touched, kernel_add
 from .parts import Merge
 from .rooms import Rooms
 from .routine import Table, Traffic
+from .stacks import stack_blocks
 from .stage import Walk
 from .target import host
 from .tiling import ACROSS_DEPTH, NARROW_BLOCK, Tiling
-from .walker import Access, Grid
+from .walker import Access, Grid, Runs
 from .writer import PREFETCH_BYTES
 
 SHALLOW_DEPTH, CROWDED_DEPTH = 8, 4
@@ -29,13 +30,13 @@ CROWDING_PITCH = {256: 2048, 512: 4096}
 
 
 def prepare_rows(program: Program, plan: RowPlan, *, fresh: bool) -> Launch:
-    for_threads = cache(partial(_prepare, program, plan, fresh))
+    for_threads = cache(partial(_prepare, program, *stack_blocks(plan, program.format), fresh))
     return lambda arguments: for_threads(pool.get_num_threads())(arguments)
 
 
-def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Launch:
+def _prepare(program: Program, plan: RowPlan, runs: Runs, fresh: bool, threads: int) -> Launch:
     output, is_large = plan.input_count, traffic_of(plan, fresh).ahead > 0
-    tiling, has_carry = Tiling(program, plan, is_large=is_large), carries(stages(program, carrying=True))
+    tiling, has_carry = Tiling(program, plan, runs, is_large=is_large), carries(stages(program, carrying=True))
     across, in_output = tiling.across, tiling.in_place(output) and _output_can_carry(program, plan, fresh=fresh)
     grid, parts = tiling.for_threads(threads, rewrites_output=has_carry and in_output)
     blocks_at_once = 1 if parts and parts.are_shared else threads
@@ -46,7 +47,7 @@ def _prepare(program: Program, plan: RowPlan, fresh: bool, threads: int) -> Laun
     # Where the next tile or sweep is not the one below, the prefetching runs along the columns.
     sideways = not is_deep if across else grid.counts[grid.column_axis] > 1
     traffic = Traffic(ahead=PREFETCH_BYTES * sideways)
-    packed = [k for k in plan.arrays if across and movers.is_packed(grid, k, plan.elements[k].size)]
+    packed = [k for k in plan.arrays if across and tiling.is_one_stretch(grid, k)]
     fetches_tiles = bytes_touched(plan) >= PREFETCH_TILES_FROM_BYTES
 
     def table(passes: Sequence[Stage], level: int, *, computes_most: bool) -> Table:

@@ -61,11 +61,12 @@ def _prepare_whole(program: Program, plan: Plan) -> Launch:
     count = part_size // total_size
     parts = max(1, min(MAX_PARTS, MAX_TOTALS // count, plan.size // max(MIN_PIECE, 16 * count)))
     grain = -(-grid.tile_count // parts)
+    widths = {output: grid.for_mover(output).width_up_to(totals.MAX_NARROW) for output in offsets}
     adders = {
-        output: totals.accumulator(program.format, along_rows=False, width=grid.width_up_to(totals.MAX_NARROW))
+        output: totals.accumulator(program.format, along_rows=False, width=width)
         if strides[output][-1]
         else totals.accumulator(program.format, along_rows=True)
-        for output in offsets
+        for output, width in widths.items()
     }
     sinks = {k: Access(program.format.width // 8, True, adder.address, part_size) for k, adder in adders.items()}
     run = prepare_tiles(program, summing, grid, grain, sinks, fresh=True)

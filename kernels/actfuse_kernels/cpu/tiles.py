@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from ..plan import Plan
 from . import movers
 from .frame import WIDEST_STEP
+from .stacks import stack_matrices
 from .storage import CACHE_LINE
-from .walker import MAX_DIRECT_TILE, Access, Grid, buffer_room
+from .walker import MAX_DIRECT_TILE, NO_RUNS, Access, Grid, buffer_room
 
 NARROW = 128
 """Rows shorter than this are put together in one tile, even if they must be copied."""
@@ -19,6 +20,8 @@ def cut(plan: Plan) -> Grid:
     padding = rank - len(plan.shape)
     strides = {array: (0,) * padding + plan.strides[array] for array in plan.arrays}
     crossing = _crossing_axis(strides)
+    if crossing in (None, rank - 2) and (grid := _stacked(plan)):
+        return grid
     order = list(range(rank))
     if crossing is not None:
         order.insert(-1, order.pop(crossing))
@@ -27,6 +30,18 @@ def cut(plan: Plan) -> Grid:
 
     rows, columns = _tile(plan, strides, *shape[-2:], crosses=crossing is not None)
     return Grid(shape, strides, rank - 2, rank - 1, min(shape[-2], rows), columns)
+
+
+def _stacked(plan: Plan) -> Grid | None:
+    """With one small matrix to a row, if several fit a tile."""
+    stacked, runs = stack_matrices(plan)
+    if runs is NO_RUNS:
+        return None
+    rank, (height, width) = len(stacked.shape), stacked.shape[-2:]
+    strides = {array: stacked.strides[array] for array in plan.arrays}
+    dense = set(_dense(plan, strides, width)) - set(runs.strides)
+    rows = min(height, buffer_room(plan.elements[array].size for array in strides if array not in dense) // width)
+    return Grid(stacked.shape, strides, rank - 2, rank - 1, rows, width, runs) if rows > 1 else None
 
 
 def _tile(plan: Plan, strides: Strides, height: int, width: int, *, crosses: bool) -> tuple[int, int]:
@@ -53,7 +68,8 @@ def groups_for_free(plan: Plan, strides: Strides, width: int) -> bool:
 def can_join_rows(plan: Plan, grid: Grid, *, longest: int) -> bool:
     """Whether a kernel of `JoinedRows` can take every array where it lies."""
     width = grid.shape[-1]
-    return width <= longest and width % WIDEST_STEP == 0 and _rows_are_contiguous(plan, grid.strides)
+    is_dense = all(grid.is_dense(array, plan.elements[array].size) for array in grid.strides)
+    return width <= longest and width % WIDEST_STEP == 0 and is_dense
 
 
 def accesses(plan: Plan, grid: Grid, given: Mapping[int, Access], *, joins_rows: bool = False) -> dict[int, Access]:
@@ -61,9 +77,8 @@ def accesses(plan: Plan, grid: Grid, given: Mapping[int, Access], *, joins_rows:
 
     def access(array: int) -> Access:
         size, is_output = plan.elements[array].size, array >= plan.input_count
-        row_stride, column_stride = grid.strides[array][-2:]
-        whole_rows = row_stride == grid.columns * size == grid.shape[-1] * size
-        in_place = column_stride == size and (grid.rows == 1 or whole_rows or joins_rows)
+        whole_rows = grid.strides[array][-2] == grid.columns * size == grid.shape[-1] * size
+        in_place = grid.is_dense(array, size) and (grid.rows == 1 or whole_rows or joins_rows)
         return Access(size, is_output, 0 if in_place else movers.copier(grid, array, size, to_buffer=not is_output))
 
     return {array: given.get(array) or access(array) for array in plan.arrays}

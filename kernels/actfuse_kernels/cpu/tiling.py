@@ -11,7 +11,7 @@ from .launch import MIN_PIECE, SHARE_FROM
 from .parts import Parts
 from .state import MAX_BLOCK
 from .target import host
-from .walker import MAX_DIRECT_TILE, Grid, buffer_room
+from .walker import MAX_DIRECT_TILE, NO_RUNS, Grid, Runs, buffer_room
 
 BLOCK_ELEMENTS = 4096
 ACROSS_FROM = 8
@@ -38,20 +38,31 @@ COST_OF_WAITING = 8192
 class Tiling:
     """Threads decide the width of a block, and who takes a part. No row's arithmetic depends on either."""
 
-    def __init__(self, program: Program, plan: RowPlan, *, is_large: bool) -> None:
-        self._plan, self._is_large, self.is_short = plan, is_large, _is_short(program, plan)
+    def __init__(self, program: Program, plan: RowPlan, runs: Runs, *, is_large: bool) -> None:
+        self._plan, self._runs, self._is_large = plan, runs, is_large
+        is_stacked = runs is not NO_RUNS
+        self.is_short = is_stacked or _is_short(program, plan)
         self._strides = {array: plan.strides[array] for array in plan.arrays}
         self._length = plan.size // plan.row_count
         self._kept, self._along = kept, along = plan.row_start - 1, len(plan.shape) - 1
         x = self._strides.get(plan.leader, (0,) * len(plan.shape))
         self._side_by_side = 0 < abs(x[kept]) < abs(x[along])
-        self.across = plan.shape[kept] >= ACROSS_FROM and (self._side_by_side or self.is_short)
+        has_many = plan.shape[kept] >= ACROSS_FROM or is_stacked
+        self.across = has_many and (self._side_by_side or self.is_short)
         """Whether the lanes run across the rows."""
         self.column_axis = kept if self.across else along
 
     def in_place(self, array: int) -> bool:
         """Whether it needs no buffer."""
-        return self._strides[array][self.column_axis] == self._plan.elements[array].size
+        stride = self._strides[array][self.column_axis]
+        return stride == self._plan.elements[array].size and array not in self._runs.strides
+
+    def is_one_stretch(self, grid: Grid, array: int) -> bool:
+        """Whether each of its tiles is one stretch of memory, and still needs a buffer."""
+        size = self._plan.elements[array].size
+        if array in self._runs.strides:
+            return self._runs.strides[array] == self._runs.length * self._length * size
+        return movers.is_packed(grid, array, size)
 
     def for_threads(self, threads: int, *, rewrites_output: bool) -> tuple[Grid, Parts | None]:
         plan, strips = self._plan, threads
@@ -88,16 +99,18 @@ class Tiling:
         buffered = [plan.elements[array].size for array in plan.arrays if not self.in_place(array)]
         room = buffer_room(buffered) if buffered else MAX_DIRECT_TILE
         if not self.across:
-            columns = min(plan.shape[along], room)
+            # A few rows that lie side by side share their cache lines, so a tile takes a stretch of them all.
+            columns = min(plan.shape[along], room // plan.shape[kept] & -WIDEST_STEP if self._side_by_side else room)
             rows = min(plan.shape[kept], MAX_BLOCK, max(1, min(room, BLOCK_ELEMENTS) // columns))
             return Grid(plan.shape, self._strides, kept, along, rows, columns)
-        depth = max(ACROSS_DEPTH, plan.shape[along]) if self.is_short or not buffered else ACROSS_DEPTH
+        depth = plan.shape[along] if self.is_short or not buffered else ACROSS_DEPTH
         # As wide as gives each thread a block, since memory is read fastest in long runs.
         widest = min(MAX_BLOCK, room // depth & -movers.MAX_SQUARE) if buffered else MAX_BLOCK
         if self._is_large and self._length <= NARROW_UP_TO:
             widest = min(widest, NARROW_BLOCK)
         columns = min(plan.shape[kept], widest, -(-plan.row_count // threads // WIDEST_STEP) * WIDEST_STEP)
-        return Grid(plan.shape, self._strides, along, kept, min(plan.shape[along], depth), columns)
+        columns = max(1, columns // self._runs.length) * self._runs.length
+        return Grid(plan.shape, self._strides, along, kept, min(plan.shape[along], depth), columns, self._runs)
 
     def _parts(self) -> Parts:
         """Many blocks need no parts. But a long row keeps its own, so that it has the same bits in any batch."""

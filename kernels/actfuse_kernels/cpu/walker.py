@@ -42,7 +42,8 @@ MEMORY_WORDS = BUFFERS + (BUFFER_BYTES + MAX_ARGUMENTS * CACHE_LINE) // 8
 KERNEL, ARGUMENT_COUNT, ARRAY_COUNT, RANK, ROW_AXIS, COLUMN_AXIS = range(HEADER, HEADER + 6)
 ROWS, COLUMNS, TILE_ROWS, TILE_COLUMNS, SHARES_MEMORY, COUNTS = range(HEADER + 6, HEADER + 12)
 # A record has these fields, then RANK strides from one tile to the next.
-SLOT, SIZE, IS_OUTPUT, MOVER, PIECE_STRIDE, BUFFER, ROW_STRIDE, COLUMN_STRIDE, TILE_STRIDES = range(9)
+SLOT, SIZE, IS_OUTPUT, MOVER, PIECE_STRIDE, BUFFER, ROW_STRIDE, COLUMN_STRIDE = range(8)
+RUN_LENGTH, RUN_STRIDE, TILE_STRIDES = range(8, 11)
 
 
 class Access(NamedTuple):
@@ -56,6 +57,17 @@ class Access(NamedTuple):
     """For an output that has a separate copy for each piece of the work: the bytes between them."""
 
 
+class Runs(NamedTuple):
+    """For a column axis that stands for two. A tile takes whole runs of the inner one."""
+
+    length: int
+    strides: Mapping[int, int]
+    """From run to run, for each array that cannot step through them as one. Those arrays need a buffer."""
+
+
+NO_RUNS = Runs(1, {})
+
+
 class Grid(NamedTuple):
     """A loop nest, two of whose axes are cut into tiles. Tiles are numbered in the order of the axes."""
 
@@ -65,6 +77,7 @@ class Grid(NamedTuple):
     column_axis: int
     rows: int
     columns: int
+    runs: Runs = NO_RUNS
 
     @property
     def tile_shape(self) -> list[int]:
@@ -78,6 +91,18 @@ class Grid(NamedTuple):
     @property
     def tile_count(self) -> int:
         return math.prod(self.counts)
+
+    def is_dense(self, array: int, size: int) -> bool:
+        """Whether a tile's columns are adjacent elements of this size."""
+        return self.strides[array][self.column_axis] == size and array not in self.runs.strides
+
+    def for_mover(self, array: int) -> "Grid":
+        """The tiles that an array's mover is given. If it has runs, each row is one, with the runs as its rows."""
+        if array not in self.runs.strides:
+            return self
+        length, strides = self.runs.length, (self.runs.strides[array], self.strides[array][self.column_axis])
+        count = self.shape[self.column_axis] // length
+        return Grid((count, length), {array: strides}, 0, 1, self.columns // length, length)
 
     def width_up_to(self, limit: int) -> int | None:
         """How many columns every tile has, if that is within `limit`, so that a mover need not loop over them."""
@@ -102,7 +127,12 @@ class Grid(NamedTuple):
         for slot, access in arrays.items():
             strides = self.strides[slot]
             records += [slot, *access, buffers[slot], strides[self.row_axis], strides[self.column_axis]]
-            records += [stride * step for stride, step in zip(strides, self.tile_shape, strict=True)]
+            tile_strides = [stride * step for stride, step in zip(strides, self.tile_shape, strict=True)]
+            run = 0, 0
+            if slot in self.runs.strides:
+                run = self.runs.length, self.runs.strides[slot]
+                tile_strides[self.column_axis] = self.columns // self.runs.length * self.runs.strides[slot]
+            records += [*run, *tile_strides]
         header = [walker(), self.tile_count, grain, *traffic, kernel, argument_count, len(arrays), len(self.shape)]
         axes = [self.row_axis, self.column_axis]
         lengths = [*(self.shape[axis] for axis in axes), self.rows, self.columns]
@@ -133,10 +163,22 @@ def forget_tiles(memory: Words, slot_count: int) -> None:
 
 
 @native
+def _move(record: Words, address: int, buffer: int, rows: int, columns: int) -> None:
+    length = record[RUN_LENGTH]
+    if not length:
+        invoke(record[MOVER], (address, buffer, rows, columns, record[ROW_STRIDE], record[COLUMN_STRIDE]))
+        return
+    runs = columns // length
+    for row in range(rows):
+        in_array, in_buffer = address + row * record[ROW_STRIDE], buffer + row * columns * record[SIZE]
+        invoke(record[MOVER], (in_array, in_buffer, runs, length, record[RUN_STRIDE], record[COLUMN_STRIDE]))
+
+
+@native
 def _fill(record: Words, address: int, buffer: int, rows: int, columns: int) -> None:
     """A row that repeats is moved once and then doubled, which is quicker than moving narrow rows one by one."""
     done, pitch = rows if record[ROW_STRIDE] else 1, columns * record[SIZE]
-    invoke(record[MOVER], (address, buffer, done, columns, record[ROW_STRIDE], record[COLUMN_STRIDE]))
+    _move(record, address, buffer, done, columns)
     while done < rows:
         copy_bytes(buffer + done * pitch, buffer, min(done, rows - done) * pitch)
         done *= 2
@@ -177,15 +219,15 @@ def _walk(table: Words, arguments: Words, start: int, stop: int) -> None:
             memory[ADDRESSES + slot], memory[EXTENTS + slot] = address, extent
             passed[slot] = buffer if record[MOVER] else address
             passed[count + 1 + slot] = columns * record[SIZE] if record[MOVER] else record[ROW_STRIDE]
-            passed[2 * count + 1 + slot] = address + columns * record[COLUMN_STRIDE]
+            reach = record[TILE_STRIDES + table[COLUMN_AXIS]] if record[RUN_LENGTH] else columns * record[COLUMN_STRIDE]
+            passed[2 * count + 1 + slot] = address + reach
 
         invoke(table[KERNEL], (table, passed, 0, rows * columns))
 
         for array in range(table[ARRAY_COUNT]):
             record = pointer(records + 8 * array * (TILE_STRIDES + rank), np.int64)
             if record[MOVER] and record[IS_OUTPUT]:
-                address, buffer = memory[ADDRESSES + record[SLOT]], buffers + record[BUFFER]
-                invoke(record[MOVER], (address, buffer, rows, columns, record[ROW_STRIDE], record[COLUMN_STRIDE]))
+                _move(record, memory[ADDRESSES + record[SLOT]], buffers + record[BUFFER], rows, columns)
 
 
 @compiled_once
