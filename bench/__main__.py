@@ -7,7 +7,7 @@ from pathlib import Path
 
 from actfuse._timing import machine_record
 from bench import launch, report
-from bench.results import Result, Row, load, save
+from bench.results import Result, Row, load, median_run, save
 from bench.suites import SUITES, THREADS
 
 ROUNDS, QUICK_ROUNDS = 9, 3
@@ -38,6 +38,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--threads", nargs="+", metavar="N", type=int, help="default: 1 and 2")
     parser.add_argument("--quick", action="store_true", help=f"{QUICK_ROUNDS} rounds in place of {ROUNDS}")
     parser.add_argument("--rounds", type=int, default=ROUNDS, metavar="N", help="more for a noisy machine")
+    parser.add_argument("--runs", type=int, default=1, metavar="N", help="repeat it all, and keep each race's median")
     parser.add_argument("--output", type=Path, default=launch.ROOT / "results", help="default: results/")
     parser.add_argument("--publish", action="store_true", help="update these suites in docs/performance.md")
     options = parser.parse_args(argv)
@@ -53,6 +54,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         options.rounds = QUICK_ROUNDS
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
+    if options.runs < 1 or options.runs % 2 == 0:
+        parser.error("--runs must be odd and positive, so that one run is the median")
     if options.publish and (options.only or options.threads or options.rounds < ROUNDS):
         parser.error("--publish takes whole suites: leave out --only, --threads, --quick and fewer --rounds")
     options.threads = sorted(set(options.threads or [count for count in THREADS if count <= cpus]))
@@ -63,23 +66,27 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def measure(jobs: Sequence[launch.Job], rounds: int) -> tuple[dict[str, Result], int]:
+def measure(jobs: list[launch.Job], rounds: int, runs: int) -> tuple[dict[str, Result], int]:
     """The results, and the number of cases that failed."""
     from tqdm import tqdm  # type: ignore[import-untyped]
 
-    rows: dict[str, list[Row]] = {name: [] for name in SUITES}
+    races: dict[tuple[launch.CaseName, int], list[Row]] = {}
     failures = 0
-    with tqdm(total=sum(len(job.cases) for job in jobs), unit="race", leave=False, disable=None) as progress:
-        for job in jobs:
+    with tqdm(total=runs * sum(len(job.cases) for job in jobs), unit="race", leave=False, disable=None) as progress:
+        for job in jobs * runs:  # a race's runs lie far apart, since noise comes in spells
             for case, outcome in launch.run(job, rounds):
                 if isinstance(outcome, Row):
-                    rows[case.suite].append(outcome)
+                    races.setdefault((case, job.threads), []).append(outcome)
                 else:
                     failures += 1
                     progress.write(f"{', '.join(case)} failed on {job.threads} thread(s):\n{outcome}", sys.stderr)
                 progress.set_description(case.suite, refresh=False)
                 progress.update()
-    machine = machine_record(PACKAGES) | {"rounds": str(rounds)}
+    rows: dict[str, list[Row]] = {name: [] for name in SUITES}
+    for (case, _), outcomes in races.items():
+        if len(outcomes) == runs:
+            rows[case.suite].append(median_run(outcomes, SUITES[case.suite].first_ratio))
+    machine = machine_record(PACKAGES) | {"rounds": str(rounds)} | ({"runs": str(runs)} if runs > 1 else {})
     return {name: Result(rows[name], machine, is_complete(name, rows[name])) for name in rows if rows[name]}, failures
 
 
@@ -105,7 +112,8 @@ def write(fresh: Mapping[str, Result], store: Path, folder: Path) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv)
-    results, failures = measure(launch.plan(options.suites, options.threads, options.only), options.rounds)
+    jobs = launch.plan(options.suites, options.threads, options.only)
+    results, failures = measure(jobs, options.rounds, options.runs)
     if results:
         for name, result in results.items():
             print(report.suite_section(name, result), end="\n\n")

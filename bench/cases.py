@@ -130,9 +130,9 @@ def into_out(name: str, size: int) -> Case:
     return Case({ACTFUSE: _ours(name, x, out=out), NUMPY_COPY: copy, TORCH_COPY: torch_copy})
 
 
-def layout(name: str, shape: Shape, view: Callable[[Array], Array] = np.asarray, bias: bool = False) -> Case:
+def layout(name: str, shape: Shape, view: Callable[[Array], Array] = np.asarray, bias_shape: Shape = ()) -> Case:
     x = view(normal(shape))
-    keywords = {"bias": normal(x.shape[-1], seed=1)} if bias else {}
+    keywords = {"bias": normal(bias_shape, seed=1)} if bias_shape else {}
     return Case({ACTFUSE: _ours(name, x, **keywords), BASELINE: _ours(name, aligned(x))})
 
 
@@ -243,9 +243,7 @@ def streamed(name: str, size: int, *, backward: bool, gap: int = 0, width: int |
     return Case({ACTFUSE: contestant(gap, width), BASELINE: contestant(768, None)})
 
 
-def rows(
-    name: str, shape: tuple[int, int], axis: int, dtype: str = "float32", among: Iterable[str] = peers.PEERS
-) -> Case:
+def rows(name: str, shape: Shape, axis: int, dtype: str = "float32", among: Iterable[str] = peers.PEERS) -> Case:
     x = normal(shape, dtype)
     ours = Contestant(partial(getattr(af, name), x, axis=axis))
     exact = getattr(reference, name)(x.astype(np.float64), axis=axis)

@@ -30,9 +30,9 @@ machine, run `make bench`, or `python -m bench SUITE` for one section. The JSON'
 - In brackets is the largest error, in ULP, on up to 65,536 of the inputs. It is a sample, and no bound.
 - `~` marks a time whose middle half of rounds spread over more than a fifth of it.
 - These are virtual machines on shared hosts. On Zen 4, the mean speed-up moves by a tenth or more between runs.
-- Other machines on a host can slow its memory fivefold, so a target can be met in one run and missed in the next. Over
-  five runs on Zen 4, the worst case was 1.18 to 1.78 for the left half, 2.06 to 3.93 for every second element and 1.06
-  to 1.40 for `packed`. For softmax it was 0.78 to 1.03 times the fastest peer, and 2.65 to 3.51 times SciPy.
+- Other machines on a host can slow its memory fivefold, so a target can be met in one run and missed in the next.
+  `--runs` repeats the suites in fresh processes. Each race then shows the run with the median of its first ratio, and
+  that ratio's **range** over all the runs.
 - A suite is retimed only when its processor is at hand, so its figures can come from older kernels.\
 """
 
@@ -64,25 +64,21 @@ def times_table(suite: Suite, rows: list[Row]) -> str:
     headings = {who: who for who in (ACTFUSE, *PEERS)} | {BASELINE: suite.baseline}
     shown = [who for who in headings if any(who in row.measurements for row in rows)]
     ratios = {heading: ratio for heading, ratio in suite.ratios.items() if any(map(ratio, rows))}
-    with_copy = any(map(_fastest_copy, rows))
+    with_copy, with_range = any(map(_fastest_copy, rows)), any(row.runs for row in rows)
     lines = []
     for members in grouped(rows).values():
         for row in members:
             times = [row.measurements.get(who) for who in shown] + [_fastest_copy(row)] * with_copy
             figures = [f"{value:.2f}" if (value := ratio(row)) else "" for ratio in ratios.values()]
+            figures[1:1] = [f"{row.runs[0]:.2f}–{row.runs[-1]:.2f}" if row.runs else ""] * with_range
             lines.append([row.function, row.variant, str(row.threads), *figures, *map(_cell, times)])
         if len(members) > 1:
             columns = [list(filter(None, map(ratio, members))) for ratio in ratios.values()]
             means = [f"{geometric_mean(column):.2f}" if column else "" for column in columns]
+            means[1:1] = [""] * with_range
             lines.append(["**geometric mean**", *lines[-1][1:3], *means, *[""] * (len(shown) + with_copy)])
-    header = [
-        "function",
-        "case",
-        "threads",
-        *ratios,
-        *map(headings.__getitem__, shown),
-        *["copy"] * with_copy,
-    ]
+    header = ["function", "case", "threads", *ratios, *map(headings.__getitem__, shown), *["copy"] * with_copy]
+    header[4:4] = ["range"] * with_range
     return format_table(header, lines, labels=2)
 
 

@@ -1,8 +1,8 @@
 """What a run measures, the ratios taken from it, and its JSON form, which is private."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,8 @@ class Row:
     variant: str
     threads: int
     measurements: Mapping[str, Measurement]
+    runs: Sequence[float] = ()
+    """If the race was run several times, its first ratio in each, from the lowest up."""
 
     @property
     def group(self) -> str:
@@ -45,7 +47,7 @@ class Row:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Row":
         measurements = {who: Measurement(**fields) for who, fields in data["measurements"].items()}
-        return cls(data["function"], data["variant"], data["threads"], measurements)
+        return cls(data["function"], data["variant"], data["threads"], measurements, tuple(data.get("runs", ())))
 
 
 Ratio = Callable[[Row], float | None]
@@ -71,6 +73,13 @@ def saved_memory(row: Row) -> float | None:
     """What actfuse keeps for the backward pass, as a share of what PyTorch keeps."""
     ours, theirs = (row.measurements[who].saved_bytes for who in (ACTFUSE, TORCH))
     return ours and theirs and ours / theirs
+
+
+def median_run(runs: Sequence[Row], ratio: Ratio) -> Row:
+    """Of an odd number of runs of one race. A race without that ratio is ranked by actfuse's time."""
+    ranked = sorted(runs, key=lambda row: ratio(row) or row.measurements[ACTFUSE].seconds)
+    ratios = tuple(filter(None, map(ratio, ranked))) if len(runs) > 1 else ()
+    return replace(ranked[len(runs) // 2], runs=ratios)
 
 
 def grouped(rows: Iterable[Row]) -> dict[str, list[Row]]:

@@ -50,11 +50,15 @@ class Suite:
     targets: Sequence[Target]
     note: str = ""
     ratios: Mapping[str, Ratio] = field(default_factory=lambda: {"speed-up": speed_up, "÷ copy": copies})
-    """The columns after the times; the first is the one that is plotted."""
+    """The columns after the times; the first is the one that is plotted, and that ranks a race's runs."""
     baseline: str = BASELINE
     environment: Mapping[str, str] = field(default_factory=NO_PAGE_FAULTS.copy)
     runs_on: Callable[[int], bool] = lambda threads: True
     plotted: bool = False
+
+    @property
+    def first_ratio(self) -> Ratio:
+        return next(iter(self.ratios.values()))
 
 
 def _sizes(build: Callable[..., cases.Case], **keywords: object) -> Variants:
@@ -238,9 +242,10 @@ SUITES = {
             "transposed": partial(cases.layout, shape=(1024, 1024), view=np.transpose),
             "left half": partial(cases.layout, shape=(512, 4096), view=lambda x: x[:, :2048]),
             "every second": partial(cases.layout, shape=2**21, view=lambda x: x[::2]),
-            "narrow with bias": partial(cases.layout, shape=(2**18, 3), bias=True),
+            "narrow with bias": partial(cases.layout, shape=(2**18, 3), bias_shape=(3,)),
             "short rows with gaps": partial(cases.layout, shape=(8192, 256), view=lambda x: x[:, :128]),
-            "768 with bias": partial(cases.layout, shape=(1365, 768), bias=True),
+            "768 with bias": partial(cases.layout, shape=(1365, 768), bias_shape=(768,)),
+            "small matrices with bias": partial(cases.layout, shape=(2**16, 4, 4), bias_shape=(4, 1)),
             "crossing": partial(cases.crossing, shape=(1024, 1024)),
             "backward, bias by column": partial(cases.summed, shape=(1365, 768), bias_shape=(768,)),
             "backward, bias by row": partial(cases.summed, shape=(1365, 768), bias_shape=(1365, 1)),
@@ -251,9 +256,10 @@ SUITES = {
             Target("Narrow rows with a bias", cost, at_most=3, covers=_only("narrow with bias")),
         ],
         "2^20 elements: a square transposed, the left half of 4,096-wide rows, and every second element. The "
-        "narrow rows are (2^18, 3), and the short ones are the left half of 256. Crossing is the transposed square "
-        "with a C-ordered `out=`. The backward passes also sum the bias's gradient, over 768-wide rows. Each is held "
-        "against the same pass on as many contiguous elements with no bias.",
+        "narrow rows are (2^18, 3), and the short ones are the left half of 256. The small matrices are 4 × 4, with a "
+        "bias for each of their four rows. Crossing is the transposed square with a C-ordered `out=`. The backward "
+        "passes also sum the bias's gradient, over 768-wide rows. Each is held against the same pass on as many "
+        "contiguous elements with no bias.",
         {"÷ contiguous": cost},
         baseline="contiguous",
     ),
@@ -326,6 +332,16 @@ SUITES = {
         [],
         "About 2^18 elements, along the last axis. log_softmax sums the smaller entries apart from the largest, which "
         "keeps that entry's result accurate and costs about a tenth of its time.",
+        runs_on=lambda threads: threads == 1,
+    ),
+    "middle-axis": Suite(
+        "Row functions along the middle axis, float32 forward",
+        ("softmax", "log_softmax"),
+        {
+            str(shape): partial(cases.rows, shape=shape, axis=1)
+            for shape in ((43690, 3, 2), (16384, 4, 4), (4096, 4, 16), (1024, 16, 16), (512, 4, 128), (1, 65536, 4))
+        },
+        [],
         runs_on=lambda threads: threads == 1,
     ),
     "few-rows": Suite(

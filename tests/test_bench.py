@@ -10,7 +10,7 @@ import pytest
 
 from actfuse._catalogue import ACTIVATIONS, THE_NINE
 from bench import cases, launch, peers, report, worker
-from bench.__main__ import is_complete, parse, write
+from bench.__main__ import is_complete, measure, parse, write
 from bench.peers import JAX, NUMPY, TORCH, Contestant
 from bench.results import ACTFUSE, NUMPY_COPY, TORCH_COPY, Measurement, Result, Row, copies, load, speed_up
 from bench.suites import SUITES
@@ -77,6 +77,27 @@ def test_a_run_replaces_only_its_own_suites_and_each_keeps_its_machine(tmp_path)
     assert page.index("For float64") < page.index("| old") < page.index("For float16") < page.index("| new")
 
 
+def test_each_race_keeps_its_own_median_run_and_its_range(monkeypatch, tmp_path):
+    peer_times = {"silu": iter([9.0, 2.0, 3.0]), "gelu": iter([5.0, 4.0, 6.0]), "tanh": iter([1.0, None, 1.0])}
+
+    def run(job, rounds):
+        for case in job.cases:
+            time = next(peer_times[case.function])
+            yield case, row({TORCH: time}, case.function) if time else "it failed"
+
+    monkeypatch.setattr(launch, "run", run)
+    job = launch.Job(1, {}, [launch.CaseName("float16", function, "2^16") for function in peer_times])
+    results, failures = measure([job], rounds=2, runs=3)
+    rows = results["float16"].rows
+    assert ([(speed_up(race), race.runs) for race in rows], failures) == ([(3, (2, 3, 9)), (5, (4, 5, 6))], 1)
+
+    header, _, silu, _, mean = report.times_table(SUITES["float16"], rows).splitlines()
+    cells = [[cell.strip() for cell in line.split("|")[4:6]] for line in (header, silu, mean)]
+    assert cells == [["speed-up", "range"], ["3.00", "2.00–9.00"], ["3.87", ""]]
+    write(results, tmp_path / "results.json", tmp_path)
+    assert load(tmp_path / "results.json") == results
+
+
 def test_suites_share_a_process_only_with_the_same_threads_and_environment():
     jobs = launch.plan(["nine", "values", "fused", "fused-huge-pages"], [1, 2], only=["silu", "swiglu"])
     assert [(job.threads, {case.suite for case in job.cases}) for job in jobs] == [
@@ -109,6 +130,8 @@ def test_every_activation_is_raced():
         ("nine --only swiglu", "no function 'swiglu'"),
         ("--threads 0", "--threads must be"),
         ("--threads 100000", "--threads must be"),
+        ("--runs 2", "--runs must be odd"),
+        ("--runs -1", "--runs must be odd and positive"),
         ("threads --threads 1", "no case"),
         ("--publish --quick", "whole suites"),
         ("--publish --only silu", "whole suites"),
