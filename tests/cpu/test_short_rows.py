@@ -113,11 +113,18 @@ def test_a_streamed_output_may_have_any_pitch(monkeypatch, swiglu, pitch):
     assert_same_bits(swiglu(gate, up, out=out), af.swiglu(gate.copy(), up.copy()))
 
 
-@pytest.mark.parametrize("width", [130, 500, 1000])
-def test_rows_are_grouped_where_that_costs_no_copy(width):
+@pytest.mark.parametrize(("width", "is_worth_a_copy"), [(130, True), (500, False), (1000, False)])
+def test_rows_are_grouped_where_that_costs_no_copy_or_one_short_one(width, is_worth_a_copy):
     x = normal((50, width))
     assert grid_of(x, x[0]).rows > 1 and grid_of(x, x[:, :1]).rows > 1
-    assert grid_of(x[:, 1:], x[0, 1:]).rows == 1
+    assert (grid_of(x[:, 1:], x[0, 1:]).rows > 1) == is_worth_a_copy
+    assert grid_of(x[:, 1:], x[:, :-1]).rows == 1
+
+
+def test_a_tiny_crossing_does_not_shrink_the_tiles():
+    x, bias = normal((256, 2, 100, 5)), normal((5, 100, 2, 1)).T
+    assert grid_of(x, bias).tile_count <= 2 * 256
+    assert_same_bits(af.relu(x, bias=bias), np.maximum(x + bias, 0))
 
 
 def test_a_bias_that_stays_in_the_cache_is_not_prefetched(monkeypatch, swiglu):

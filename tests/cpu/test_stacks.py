@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 import actfuse as af
-from actfuse import reference
 from actfuse_kernels.cpu import tiles
 from actfuse_kernels.cpu.tiling import Tiling
 from tests.cpu.support import between_unreadable_pages, results_of
 from tests.support import DTYPES, assert_same_bits, normal
+from tests.test_rows import BOUNDS, largest_error
 
 pytestmark = pytest.mark.usefixtures("unplanned")
 each_function = pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
 
-MATRICES = [(2, 2), (3, 5), (4, 16), (9, 2), (2, 37), (13, 13), (60, 3)]
+MATRICES = [(2, 2), (3, 5), (4, 16), (9, 2), (2, 37), (2, 64), (13, 13), (60, 3)]
 
 
 def with_gaps(x):
@@ -100,6 +100,29 @@ def test_stacked_rows_get_the_bits_of_rows_that_lie_side_by_side(set_threads, na
             assert_same_bits(memory, with_gaps(np.moveaxis(expected, 0, axis))[1])
 
 
+@each_function
+@pytest.mark.parametrize("shape", [(100, 301, 2), (3001, 9, 3), (517, 2, 50, 7)], ids=str)
+def test_narrow_blocks_of_long_rows_are_stacked_and_keep_the_bound(monkeypatch, set_threads, name, shape):
+    tilings, function, results = results_of(monkeypatch, Tiling, "for_threads"), getattr(af, name), []
+    x, mask = normal(shape), normal((*shape[:-1], 1), seed=1) > -2
+    for threads, view in itertools.product((1, 5), (x, with_gaps(x)[0])):
+        set_threads(threads)
+        results.append(function(view, axis=0, where=mask))
+        assert largest_error(name, results[-1], x, axis=0, where=mask) <= BOUNDS["float32"]
+    assert {grid.runs.length for grid, _ in tilings} == {shape[-1]}
+    for alone, shared in zip(results[:2], results[2:], strict=True):
+        assert_same_bits(shared, alone)
+
+
+@pytest.mark.parametrize("width", [7, 15, 31])
+def test_the_longest_stacked_rows_fit_the_buffers_with_every_operand(width):
+    dy, x = (with_gaps(normal((64, 9, width), "float64", seed))[0] for seed in (0, 1))
+    mask, (out, _) = normal((64, 9, 1)) > -2, with_gaps(x)
+    af.softmax.backward(dy, x, axis=0, where=mask, out=out)
+    expected = af.softmax.backward(dy.copy(), x.copy(), axis=0, where=np.broadcast_to(mask, x.shape).copy())
+    np.testing.assert_allclose(out, expected, rtol=0, atol=1e-14)
+
+
 def test_one_result_a_row_may_have_gaps():
     x = normal((701, 4, 3))
     out, memory = with_gaps(np.zeros((701, 3), "float32"))
@@ -118,5 +141,5 @@ def test_nothing_is_read_past_the_first_or_last_matrix(matrix):
 @pytest.mark.parametrize("count", range(2, 8))
 def test_a_few_long_rows_that_lie_side_by_side_share_their_tiles(monkeypatch, count):
     tilings, x = results_of(monkeypatch, Tiling, "for_threads"), normal((9001, count))
-    np.testing.assert_allclose(af.softmax(x, axis=0), reference.softmax(x.astype(float), axis=0), rtol=8 * 2.0**-23)
+    assert largest_error("softmax", af.softmax(x, axis=0), x, axis=0) <= BOUNDS["float32"]
     assert [grid.rows for grid, _ in tilings] == [count]

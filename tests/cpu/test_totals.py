@@ -9,7 +9,7 @@ import pytest
 import actfuse as af
 from tests.support import WIDE_DTYPES, normal, run_python
 
-WIDTHS = [2, 3, 7, 8, 9, 31, 32, 33, 47, 130, 1000, 1025, 2100]
+WIDTHS = [2, 3, 4, 5, 7, 8, 9, 31, 32, 33, 47, 130, 1000, 1025, 2100]
 BIAS_AXES = {"columns": (0, 1), "rows": (0, 2), "outer": (0,), "inner": (2,), "middle": (1,), "all": (0, 1, 2)}
 
 

@@ -90,7 +90,7 @@ def _gains_by_joining_rows(program: Program, plan: Plan, grid: Grid) -> bool:
     """Joined rows forgo the pipeline, which grouped ones keep. With AVX2, that costs more than a buffer does."""
     target = host()
     needs_pipeline = pipeline.suits(target) and not target.has("avx512f")
-    if needs_pipeline and grid.rows > 1 and tiles.groups_for_free(plan, grid.strides, grid.shape[-1]):
+    if needs_pipeline and grid.rows > 1 and not tiles.copies_to_group(plan, grid.strides, grid.shape[-1]):
         return False
     return tiles.can_join_rows(plan, grid, longest=pipeline.shortest_run(target, program.format))
 

@@ -61,7 +61,7 @@ def _prepare_whole(program: Program, plan: Plan) -> Launch:
     count = part_size // total_size
     parts = max(1, min(MAX_PARTS, MAX_TOTALS // count, plan.size // max(MIN_PIECE, 16 * count)))
     grain = -(-grid.tile_count // parts)
-    widths = {output: grid.for_mover(output).width_up_to(totals.MAX_NARROW) for output in offsets}
+    widths = {output: grid.for_mover(output).width_up_to(totals.max_narrow()) for output in offsets}
     adders = {
         output: totals.accumulator(program.format, along_rows=False, width=width)
         if strides[output][-1]

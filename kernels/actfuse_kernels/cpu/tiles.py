@@ -9,8 +9,10 @@ from .stacks import stack_matrices
 from .storage import CACHE_LINE
 from .walker import MAX_DIRECT_TILE, NO_RUNS, Access, Grid, buffer_room
 
-NARROW = 128
+NARROW, NARROW_FOR_ONE_COPY = 128, 257
 """Rows shorter than this are put together in one tile, even if they must be copied."""
+SMALLEST_CROSSING = 64
+"""In elements. A smaller tile costs more than it saves in cache misses."""
 
 Strides = Mapping[int, tuple[int, ...]]
 
@@ -19,13 +21,14 @@ def cut(plan: Plan) -> Grid:
     rank = max(len(plan.shape), 2)
     padding = rank - len(plan.shape)
     strides = {array: (0,) * padding + plan.strides[array] for array in plan.arrays}
-    crossing = _crossing_axis(strides)
+    shape = (1,) * padding + plan.shape
+    crossing = _crossing_axis(shape, strides)
     if crossing in (None, rank - 2) and (grid := _stacked(plan)):
         return grid
     order = list(range(rank))
     if crossing is not None:
         order.insert(-1, order.pop(crossing))
-    shape = tuple(((1,) * padding + plan.shape)[axis] for axis in order)
+    shape = tuple(shape[axis] for axis in order)
     strides = {array: tuple(own[axis] for axis in order) for array, own in strides.items()}
 
     rows, columns = _tile(plan, strides, *shape[-2:], crosses=crossing is not None)
@@ -53,16 +56,17 @@ def _tile(plan: Plan, strides: Strides, height: int, width: int, *, crosses: boo
         return room // columns, columns
     dense = _dense(plan, strides, width)
     room = buffer_room(size for array, size in sizes.items() if array not in dense)
-    if 2 * width <= room and (width < NARROW or groups_for_free(plan, strides, width)):
+    copies = copies_to_group(plan, strides, width)
+    if 2 * width <= room and (copies == 0 or width < (NARROW_FOR_ONE_COPY if copies == 1 else NARROW)):
         return room // width, width
     is_direct = not plan.summed and _rows_are_contiguous(plan, strides)
     return 1, min(width, MAX_DIRECT_TILE if is_direct else room)
 
 
-def groups_for_free(plan: Plan, strides: Strides, width: int) -> bool:
-    """Whether grouping rows adds no copy to each tile: a row that repeats is laid out in its buffer just once."""
+def copies_to_group(plan: Plan, strides: Strides, width: int) -> int:
+    """How many copies grouping rows adds to each tile. A row that repeats is laid out in its buffer just once."""
     dense = _dense(plan, strides, width)
-    return all(array in dense or array in plan.summed or 0 in own[-2:] for array, own in strides.items())
+    return sum(not (array in dense or array in plan.summed or 0 in own[-2:]) for array, own in strides.items())
 
 
 def can_join_rows(plan: Plan, grid: Grid, *, longest: int) -> bool:
@@ -104,10 +108,10 @@ def _rows_are_contiguous(plan: Plan, strides: Strides) -> bool:
     return all(own[-1] == plan.elements[array].size for array, own in strides.items())
 
 
-def _crossing_axis(strides: Strides) -> int | None:
+def _crossing_axis(shape: tuple[int, ...], strides: Strides) -> int | None:
     """The axis along which some array lies in memory, if a row takes just one element from each of its lines."""
     for own in strides.values():
         step, axis = min(((abs(step), axis) for axis, step in enumerate(own) if step), default=(0, 0))
-        if step < CACHE_LINE <= abs(own[-1]):
+        if step < CACHE_LINE <= abs(own[-1]) and shape[axis] * shape[-1] >= SMALLEST_CROSSING:
             return axis
     return None

@@ -9,6 +9,7 @@ from . import movers
 from .frame import WIDEST_STEP
 from .launch import MIN_PIECE, SHARE_FROM
 from .parts import Parts
+from .stacks import LONGEST_ROW
 from .state import MAX_BLOCK
 from .target import host
 from .walker import MAX_DIRECT_TILE, NO_RUNS, Grid, Runs, buffer_room
@@ -41,14 +42,13 @@ class Tiling:
     def __init__(self, program: Program, plan: RowPlan, runs: Runs, *, is_large: bool) -> None:
         self._plan, self._runs, self._is_large = plan, runs, is_large
         is_stacked = runs is not NO_RUNS
-        self.is_short = is_stacked or _is_short(program, plan)
         self._strides = {array: plan.strides[array] for array in plan.arrays}
         self._length = plan.size // plan.row_count
+        self.is_short = (is_stacked and self._length <= LONGEST_ROW) or _is_short(program, plan)
         self._kept, self._along = kept, along = plan.row_start - 1, len(plan.shape) - 1
         x = self._strides.get(plan.leader, (0,) * len(plan.shape))
         self._side_by_side = 0 < abs(x[kept]) < abs(x[along])
-        has_many = plan.shape[kept] >= ACROSS_FROM or is_stacked
-        self.across = has_many and (self._side_by_side or self.is_short)
+        self.across = is_stacked or (plan.shape[kept] >= ACROSS_FROM and (self._side_by_side or self.is_short))
         """Whether the lanes run across the rows."""
         self.column_axis = kept if self.across else along
 
@@ -104,6 +104,8 @@ class Tiling:
             rows = min(plan.shape[kept], MAX_BLOCK, max(1, min(room, BLOCK_ELEMENTS) // columns))
             return Grid(plan.shape, self._strides, kept, along, rows, columns)
         depth = plan.shape[along] if self.is_short or not buffered else ACROSS_DEPTH
+        if buffered:  # a whole run must fit
+            depth = min(depth, room // self._runs.length)
         # As wide as gives each thread a block, since memory is read fastest in long runs.
         widest = min(MAX_BLOCK, room // depth & -movers.MAX_SQUARE) if buffered else MAX_BLOCK
         if self._is_large and self._length <= NARROW_UP_TO:

@@ -16,15 +16,17 @@ from .reducers import add_to_sum, sum_of
 from .routine import HEADER, IR_SIGNATURE
 from .target import MachineCode, compiled_once, host
 
-MAX_NARROW = 3
-"""So few columns fill no register. One at a time, each addition would wait for the last."""
-
 Parts = Sequence[ir.Value]
 """Totals, and their errors if they have any."""
 
 
 def total_size(format: Format) -> int:
     return 16 if format is FLOAT64 else 8
+
+
+def max_narrow() -> int:
+    """So few columns fill no register. One at a time, each addition would wait for the last."""
+    return max(3, host().register_bits // 64 - 1)
 
 
 class _Totals:
@@ -108,7 +110,11 @@ def accumulator(format: Format, *, along_rows: bool, width: int | None = None) -
 
 
 def _add_along(builder: ir.IRBuilder, format: Format, tile: Sequence[ir.Value]) -> None:
+    """Rows that share their total count as one row."""
     array, buffer, rows, columns, row_stride, _ = tile
+    is_shared = builder.icmp_signed("==", row_stride, I64(0))
+    columns = builder.select(is_shared, builder.mul(rows, columns), columns)
+    rows = builder.select(is_shared, I64(1), rows)
     *vectors, (scalar, rest) = _stretches(builder, format, columns)
     with count_up(builder, I64(0), rows, 1) as row:
         terms = _offset(builder, buffer, builder.mul(row, columns), format.width // 8)

@@ -144,6 +144,7 @@ class Grid(NamedTuple):
             offsets[slot] = end
             if access.mover:
                 end += -(-self.rows * self.columns * access.size // CACHE_LINE) * CACHE_LINE
+        assert end <= 8 * (MEMORY_WORDS - BUFFERS), "the buffers would overrun the stack"
         return offsets
 
 
