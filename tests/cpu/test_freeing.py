@@ -2,13 +2,10 @@
 
 import gc
 import weakref
-from concurrent.futures import ThreadPoolExecutor
-
-from llvmlite import binding
 
 import actfuse as af
 from actfuse_kernels.cpu.target import MachineCode
-from tests.support import mixed_values
+from tests.support import mixed_values, run_python
 
 X = mixed_values(2000, "float32")
 
@@ -30,19 +27,25 @@ def test_compiled_code_is_freed_with_its_function():
     assert not own
 
 
-def test_freeing_a_function_does_not_wait_for_another_threads_compiler():
-    """Python ignores a Ctrl-C that arrives while a finalizer waits."""
-    functions = [af.fuse(lambda x: af.mish(x) * 5)]
-    before = kernels()
-    functions[0](X)
-    (engine,) = (weakref.ref(kernel._engine) for kernel in kernels() - before)
+def test_dropping_a_function_runs_no_python_code_and_the_next_compilation_frees_it():
+    """Python drops a Ctrl-C that lands in a finalizer, as one that arrives during a collection does."""
+    script = """
+        import gc, sys, weakref, numpy as np, actfuse as af
+        from actfuse_kernels.cpu import target
+        from actfuse_kernels.graph import Value
 
-    def free():
-        functions.clear()
+        x, calls = np.ones(9, "f"), []
+        af.fuse(lambda x: x * 3)(x)
+        function, before = af.fuse(lambda x: af.mish(x) * 5), set(target._engines)
+        function(x)
+        (engine,) = (weakref.ref(target._engines[owner]) for owner in set(target._engines) - before)
         gc.collect()
-
-    with ThreadPoolExecutor(1) as other, binding.ffi.lib._lock:
-        other.submit(free).result(timeout=30)
-        assert engine() is not None
-    af.fuse(lambda x: x * 7)(X)
-    assert engine() is None
+        node_count = len(Value._known._refs)
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_qualname))
+        del function
+        gc.collect()
+        sys.setprofile(None)
+        af.fuse(lambda x: x * 7)(x)
+        print(calls, engine(), len(Value._known._refs) < node_count)
+    """
+    assert run_python(script) == "[] None True"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from llvmlite import ir
@@ -34,12 +33,10 @@ PREFETCH_ON_SKYLAKE_FROM_BYTES = 4 << 20
 GAPS_SLOW_FROM = 256
 """Zen 4's own prefetching keeps up with shorter rows."""
 
-_kernels: WeakKeyDictionary[Program, dict[Hashable, MachineCode]] = WeakKeyDictionary()
-
 
 def kernel_address(program: Program, key: Hashable, build: Callable[[Target], ir.Function]) -> int:
     """One of the program's kernels, which lives as long as the program does."""
-    compiled = _kernels.setdefault(program, {})
+    compiled: dict[Hashable, MachineCode] = program.products.setdefault("cpu", {})
     if key not in compiled:
         compiled.setdefault(key, MachineCode(build(host()), host()))
     return compiled[key].address

@@ -5,7 +5,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, wraps
 from typing import ParamSpec, TypeVar
@@ -142,34 +141,24 @@ def host() -> Target:
     return Target(binding.get_process_triple(), config.CPU_NAME or binding.get_host_cpu_name(), features)
 
 
-_retired: list[binding.ExecutionEngine] = []
+_engines: dict[weakref.ref["MachineCode"], binding.ExecutionEngine] = {}
 
 
-def _retire(engine: binding.ExecutionEngine) -> None:
-    """Free it now or, if LLVM is busy, later: Python ignores a Ctrl-C that arrives while a finalizer waits."""
-    _retired.append(engine)
-    if _llvm_lock.acquire(blocking=False):
-        try:
-            _free_retired()
-        finally:
-            _llvm_lock.release()
-
-
-def _free_retired() -> None:
-    with suppress(IndexError):
-        while True:
-            _retired.pop().close()
+def _free_unowned() -> None:
+    """This is no finalizer's job, because Python drops a Ctrl-C that lands in one."""
+    for owner in [owner for owner in _engines if owner() is None]:
+        _engines.pop(owner).close()
 
 
 class MachineCode:
-    """A compiled function. Its memory is freed with this object, whereas Numba keeps what it compiles for ever."""
+    """A compiled function. Once this object is gone, the next compilation frees it. Numba would keep it for ever."""
 
     def __init__(self, function: ir.Function, target: Target) -> None:
         with global_compiler_lock:
-            _free_retired()
+            _free_unowned()
             empty = binding.parse_assembly("")
             self._engine = binding.create_mcjit_compiler(empty, target.new_machine())
-            weakref.finalize(self, _retire, self._engine).atexit = False
+            _engines[weakref.ref(self)] = self._engine
             self._engine.add_object_file(binding.ObjectFileRef.from_data(target.object_code(function.module)))
             self._engine.finalize_object()
             self.address: int = self._engine.get_function_address(function.name)

@@ -4,9 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from importlib import resources
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
-from ..graph import Format, Value
+from ..graph import Format, Program, Value
 from .arithmetic import braced, indent, instructions
 from .driver import KERNEL_NAME
 from .geometry import THREADS, Argument, Shape, index_bits
@@ -33,9 +32,6 @@ TAKE_SEAT = [
     "const Index first = geometry.teams.first(), stride = geometry.teams.stride();",
 ]
 """The start of a kernel that reduces."""
-
-_sources: WeakKeyDictionary[object, dict[Hashable, str]] = WeakKeyDictionary()
-
 
 Reserve = Callable[[int], int]
 """Sets aside so many bytes of scratch memory, and gives their slot."""
@@ -204,9 +200,9 @@ def leaves(format: Format, input_count: int, parameter_count: int) -> list[Value
     return [Value(op, "float", format, data=index) for op, count in counts.items() for index in range(count)]
 
 
-def remembered(program: object, key: Hashable, write: Callable[[], str]) -> str:
+def remembered(program: Program, key: Hashable, write: Callable[[], str]) -> str:
     """The same text serves many shapes, so it is kept for as long as its program lives."""
-    sources = _sources.setdefault(program, {})
+    sources: dict[Hashable, str] = program.products.setdefault("cuda", {})
     return sources.get(key) or sources.setdefault(key, write())
 
 

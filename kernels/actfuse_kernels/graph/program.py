@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,11 @@ class Program:
     @lazy
     def steps(self) -> tuple[Step, ...]:
         return schedule(self.outputs)
+
+    @lazy
+    def products(self) -> dict[Hashable, Any]:
+        """What the back ends have made of it, kept for as long as it lives."""
+        return {}
 
     @property
     def listing(self) -> tuple[list[tuple[str, Kind, list[int], Any]], list[int]]:

@@ -13,12 +13,12 @@ An `apply` node stands for a whole function until it is lowered, so that it can 
 from __future__ import annotations
 
 import operator
-import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from fractions import Fraction
 from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
 
 from .formats import Format
+from .interning import Interned
 
 Kind: TypeAlias = Literal["float", "int", "bool"]
 Operand: TypeAlias = "Value | float | Fraction"
@@ -30,7 +30,7 @@ class Value:
     """A node. Equal expressions are one object, so common subexpressions merge by themselves."""
 
     __slots__ = ("__weakref__", "args", "data", "format", "kind", "op")
-    _known: ClassVar[weakref.WeakValueDictionary[Hashable, Value]] = weakref.WeakValueDictionary()
+    _known: ClassVar[Interned[Value]] = Interned()
 
     op: str
     kind: Kind
