@@ -99,6 +99,10 @@ class RowPlan(Plan):
     def row_count(self) -> int:
         return math.prod(self.shape[: self.row_start])
 
+    @property
+    def row_length(self) -> int:
+        return math.prod(self.shape[self.row_start :])
+
 
 def plan_loop(shape: tuple[int, ...], inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Plan:
     """Plan a pass over a non-empty `shape`, to which all the layouts broadcast."""

@@ -40,9 +40,8 @@ def stack_blocks(plan: RowPlan, format: Format) -> tuple[RowPlan, Runs]:
 
 
 def _are_small(plan: RowPlan, format: Format) -> bool:
-    length = plan.size // plan.row_count
     small = SMALL_BLOCK_WITH_16_LANES if host().register_bits >= 16 * format.width else SMALL_BLOCK
-    return plan.shape[plan.row_start - 1] * length <= small and length <= LONGEST_ROW
+    return plan.shape[plan.row_start - 1] * plan.row_length <= small and plan.row_length <= LONGEST_ROW
 
 
 def _are_narrow(plan: RowPlan) -> bool:

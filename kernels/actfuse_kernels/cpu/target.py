@@ -157,8 +157,8 @@ class MachineCode:
         with global_compiler_lock:
             _free_unowned()
             empty = binding.parse_assembly("")
-            self._engine = binding.create_mcjit_compiler(empty, target.new_machine())
-            _engines[weakref.ref(self)] = self._engine
-            self._engine.add_object_file(binding.ObjectFileRef.from_data(target.object_code(function.module)))
-            self._engine.finalize_object()
-            self.address: int = self._engine.get_function_address(function.name)
+            engine = binding.create_mcjit_compiler(empty, target.new_machine())
+            _engines[weakref.ref(self)] = engine
+            engine.add_object_file(binding.ObjectFileRef.from_data(target.object_code(function.module)))
+            engine.finalize_object()
+            self.address: int = engine.get_function_address(function.name)

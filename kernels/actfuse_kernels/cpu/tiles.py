@@ -72,7 +72,7 @@ def copies_to_group(plan: Plan, strides: Strides, width: int) -> int:
 def can_join_rows(plan: Plan, grid: Grid, *, longest: int) -> bool:
     """Whether a kernel of `JoinedRows` can take every array where it lies."""
     width = grid.shape[-1]
-    is_dense = all(grid.is_dense(array, plan.elements[array].size) for array in grid.strides)
+    is_dense = not grid.runs.strides and _rows_are_contiguous(plan, grid.strides)
     return width <= longest and width % WIDEST_STEP == 0 and is_dense
 
 

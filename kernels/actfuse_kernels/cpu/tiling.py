@@ -43,7 +43,7 @@ class Tiling:
         self._plan, self._runs, self._is_large = plan, runs, is_large
         is_stacked = runs is not NO_RUNS
         self._strides = {array: plan.strides[array] for array in plan.arrays}
-        self._length = plan.size // plan.row_count
+        self._length = plan.row_length
         self.is_short = (is_stacked and self._length <= LONGEST_ROW) or _is_short(program, plan)
         self._kept, self._along = kept, along = plan.row_start - 1, len(plan.shape) - 1
         x = self._strides.get(plan.leader, (0,) * len(plan.shape))
