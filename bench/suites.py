@@ -379,6 +379,17 @@ SUITES = {
         {"2^20": partial(tensors.both_passes, size=2**20)},
         "Each contestant is called on a tensor that requires grad, and then `torch.autograd.grad` is.",
     ),
+    "after-product": Suite(
+        "Straight after a matrix product, float32 forward",
+        ("silu", "gelu", "tanh"),
+        {
+            f"{kind}, ({rows}, 1024)": partial(tensors.after_product, rows=rows, in_pytorch=kind == "tensor")
+            for kind, rows in (("tensor", 256), ("tensor", 1024), ("array", 1024))
+        },
+        [],
+        "As in a model. Only the activation is timed. PyTorch multiplies the tensors, and NumPy the arrays, which race "
+        "no peer: compare their times on one thread and on two.",
+    ),
     "tensor-call": Suite(
         "The cost of a call on a tensor",
         ("silu",),

@@ -5,8 +5,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import actfuse as af
 from actfuse._catalogue import ACTIVATIONS
+from actfuse._timing import Call, wall_clock
 from bench import cases, peers
 from bench.cases import Case, normal
 from bench.peers import TORCH, Array, Contestant
@@ -26,6 +29,25 @@ def forward(name: str, size: int) -> Case:
     x, rivals = normal(size), _rivals(name)
     contestants = {who: Contestant(partial(function, peers.to_tensor(x))) for who, function in rivals.items()}
     return Case(contestants | {BASELINE: Contestant(partial(rivals[ACTFUSE], x))})
+
+
+def after_product(name: str, rows: int, *, in_pytorch: bool) -> Case:
+    """Each call takes the result of a matrix product, which leaves its library's threads spinning."""
+    import torch
+
+    hold, multiply = (peers.to_tensor, torch.matmul) if in_pytorch else (np.asarray, np.matmul)
+    a, b = hold(normal((rows, 64))), hold(normal((64, 1024), seed=1) / 24)
+    x, rivals = a @ b, _rivals(name)
+
+    def stopwatch(call: Call, count: int) -> float:
+        seconds = 0.0
+        for _ in range(count):
+            multiply(a, b, out=x)
+            seconds += wall_clock(call, 1)
+        return seconds
+
+    racing = rivals if in_pytorch else [ACTFUSE]
+    return Case({who: Contestant(partial(rivals[who], x)) for who in racing}, stopwatch=stopwatch)
 
 
 def _through_autograd(rivals: Mapping[str, Callable[..., Any]], dy: Array, x: Array) -> dict[str, Contestant]:

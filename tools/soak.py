@@ -1,6 +1,7 @@
 """Random calls from several threads, with forks and Ctrl-C among them. Run `python -m tools.soak`.
 
-It fails on a wrong bit, a hang, a crash, a stray thread or growing memory. It needs Linux.
+It fails on a wrong bit, a hang, a crash, a stray thread or growing memory. It needs Linux, and calls on tensors too
+if PyTorch is installed.
 """
 
 import argparse
@@ -13,7 +14,8 @@ import time
 import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from importlib import import_module, util
 from pathlib import Path
 
 import ml_dtypes
@@ -24,6 +26,8 @@ from numpy.typing import NDArray
 import actfuse as af
 from actfuse._accuracy import Case
 from actfuse._catalogue import ACTIVATIONS
+
+torch = import_module("torch") if util.find_spec("torch") else None
 
 DTYPES = (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
 CASES = [Case(entry, order) for entry in ACTIVATIONS.values() for order in (0, 1)]
@@ -75,6 +79,10 @@ def one_call(rng: Generator) -> None:
     elif kind < 0.25:
         x, axis = scattered(rng, rng.normal(size=shape).astype(dtype)), int(rng.integers(len(shape)))
         require_same("softmax", af.softmax(x, axis=axis), af.softmax(x, axis=axis))
+    elif kind < 0.35 and torch:  # these run on OpenMP's threads
+        x = rng.normal(size=shape).astype(np.float32)
+        function = partial(af.log_softmax, axis=None) if rng.random() < 0.5 else af.gelu
+        require_same("a tensor", function(torch.from_numpy(x)).numpy(), function(x))
     else:
         case = int(rng.integers(len(CASES)))
         inputs, results = known(case, dtype)

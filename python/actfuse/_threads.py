@@ -24,7 +24,7 @@ def set_num_threads(count: int) -> None:
     Parameters
     ----------
     count : int
-        From 1 to 1024. With 1, no thread is started.
+        From 1 to 1024. With 1, no thread is started. A call on tensors may keep to PyTorch's count, if that is lower.
     """
     if isinstance(count, bool) or not isinstance(count, numbers.Integral):
         raise TypeError(f"count is of type {type_name(count)}; it must be an integer")

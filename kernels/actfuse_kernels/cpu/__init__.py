@@ -2,13 +2,14 @@
 
 from ..graph import Program
 from ..plan import Plan, RowPlan
-from .launch import Launch, prepare_map
+from .launch import SHARE_FROM, Launch, prepare_map
+from .openmp import run_on_openmp
 from .pool import get_num_threads, set_num_threads
 from .rows import prepare_rows
 from .sums import prepare_sums
 from .target import host
 
-__all__ = ["Launch", "get_num_threads", "host", "prepare", "set_num_threads"]
+__all__ = ["SHARE_FROM", "Launch", "get_num_threads", "host", "prepare", "run_on_openmp", "set_num_threads"]
 
 
 def prepare(program: Program, plan: Plan, *, fresh: bool) -> Launch:

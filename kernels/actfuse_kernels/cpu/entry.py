@@ -18,6 +18,7 @@ from .float_mode import enter_ieee_mode, leave_ieee_mode
 from .lanes import I64
 from .loops import count_up
 from .routine import EXTENT, Table, Words, invoke, perform
+from .tickets import ENTER
 
 Argument = Any
 """A NumPy array, an address as an `int`, or a scalar as a `float`; no subclass of the last two."""
@@ -73,12 +74,12 @@ for _kind, _unboxer in ((_ArrayData, _unbox_array_data), (_Arguments, _unbox_arg
 
 
 def _enter(team: Words, table: Words, arguments: Words) -> None:
-    saved = enter_ieee_mode()
-    if team[0]:
-        invoke(team[0], (team, table, arguments))
+    if team[ENTER]:
+        invoke(team[ENTER], (team, table, arguments))
     else:
+        saved = enter_ieee_mode()
         perform(table, arguments, 0, table[EXTENT])
-    leave_ieee_mode(saved)
+        leave_ieee_mode(saved)
 
 
 @cache

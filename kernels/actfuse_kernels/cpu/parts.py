@@ -20,6 +20,7 @@ from .loops import count_up, fold
 from .reducers import Reducer
 from .routine import (
     EXTENT,
+    GRAIN,
     HEADER,
     IN_CACHE,
     ROUTINE,
@@ -72,11 +73,11 @@ class Parts(NamedTuple):
         return np.array([*header, merge, self.rows, self.pitch, room_bytes_a_tile, *shared, *stage], np.int64)
 
     def launcher(self, table: Table) -> Launch:
-        """The caller takes every block, and finds its team, or 0, after the arguments."""
-        enter = entry()
+        """The caller takes every block, as one piece, and finds its team, or 0, after the arguments."""
+        enter, table[GRAIN] = entry(), table[EXTENT]
 
         def lead(team: Table, table: Table, arguments: tuple[Argument, ...]) -> None:
-            enter(pool.ALONE, table, (*arguments, 0 if team is pool.ALONE else team))
+            enter(team, table, (*arguments, 0 if team is pool.ALONE else team))
 
         return partial(pool.run, lead, table, self.number)
 

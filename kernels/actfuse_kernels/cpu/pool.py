@@ -12,8 +12,9 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,14 +28,16 @@ SPIN_SECONDS = 300e-6
 ALONE: Table = np.zeros(1, np.int64)
 """The team that is just the caller."""
 
+borrowed: ContextVar[Table | None] = ContextVar("borrowed", default=None)
+"""The state of a team of another library's threads, during a launch that is to use those."""
+
 
 class Team:
     """`size - 1` workers, and the state that they share with a caller."""
 
     def __init__(self, size: int) -> None:
-        self.state: Table = np.zeros(tickets.TICKETS + size * LINE, np.int64)
-        self._serve, share = _native_code()
-        self.state[[tickets.SHARE, tickets.SIZE, tickets.YIELD]] = share, size, _yield_address()
+        self.state = new_state(size)
+        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(native_code().serve)
         self._patience = self._measure_patience()
         self.alarms: list[threading.Lock] = []
         self._workers: list[threading.Thread] = []
@@ -70,20 +73,32 @@ class Team:
             worker.join()
 
 
+class NativeCode(NamedTuple):
+    share: int
+    serve: int
+
+
 @cache
-def _native_code() -> tuple[Callable[[int, int, int], None], int]:
-    serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    return (
-        serve(callback(tickets.serve, tickets.SERVE_SIGNATURE)),
-        callback(tickets.share, tickets.SHARE_SIGNATURE),
+def native_code() -> NativeCode:
+    return NativeCode(
+        callback(tickets.share, tickets.SHARE_SIGNATURE), callback(tickets.serve, tickets.SERVE_SIGNATURE)
     )
+
+
+def new_state(size: int) -> Table:
+    state = np.zeros(tickets.TICKETS + size * LINE, np.int64)
+    state[[tickets.ENTER, tickets.SHARE]] = native_code().share
+    state[[tickets.SIZE, tickets.YIELD]] = size, _yield_address()
+    return state
 
 
 def _yield_address() -> int:
     if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
+        return address_of_function(ctypes.windll.kernel32.SwitchToThread)
+    return address_of_function(ctypes.CDLL(None).sched_yield)
+
+
+def address_of_function(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
@@ -94,6 +109,8 @@ _hiring = threading.RLock()
 
 def run(enter: Callable[[Table, Table, Any], None], table: Table, pieces: int, arguments: Any) -> None:
     """`enter(team, table, arguments)`, with as much of the team awake as so many pieces can use."""
+    if (state := borrowed.get()) is not None:
+        return enter(state, table, arguments)
     team = _team
     if team is None:
         if _requested == 1 or get_num_threads() == 1:

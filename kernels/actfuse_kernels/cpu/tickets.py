@@ -17,9 +17,12 @@ from .routine import EXTENT, GRAIN, WORDS, Words, address_of, invoke, native, pe
 from .target import host
 
 # A team is an int64 array.
-SHARE, SIZE, YIELD, DISMISSED = range(4)
-HOLDS = 4
+ENTER = 0
+"""The function that takes a call from Python. It is `share`, unless the members must first be gathered."""
+SHARE, SIZE, YIELD, DISMISSED = range(1, 5)
+HOLDS = 5
 """How many callers have more jobs to come. Only Python can wake a worker, so none sleeps meanwhile."""
+SPARE = 6
 BUSY = LINE
 TABLE, ARGUMENTS, PIECES, ACTIVE = range(2 * LINE, 2 * LINE + 4)
 UNFINISHED = 3 * LINE
@@ -72,10 +75,18 @@ def _work(team: Words, member: int) -> None:
 
 
 def share(team: Words, table: Words, arguments: Words) -> None:
-    """Run a routine with the team, or alone if another caller has the team."""
-    if not atomic_replace(team, BUSY, 0, 1):
+    """Run a routine with the team, or alone if it is one piece or another caller has the team."""
+    saved = enter_ieee_mode()
+    if table[GRAIN] < table[EXTENT] and atomic_replace(team, BUSY, 0, 1):
+        _lead(team, table, arguments)
+        atomic_add(team, BUSY, -1)
+    else:
         perform(table, arguments, 0, table[EXTENT])
-        return
+    leave_ieee_mode(saved)
+
+
+@native
+def _lead(team: Words, table: Words, arguments: Words) -> None:
     pieces = (table[EXTENT] + table[GRAIN] - 1) // table[GRAIN]
     active = min(pieces, team[SIZE])
     team[TABLE] = address_of(table)
@@ -89,7 +100,6 @@ def share(team: Words, table: Words, arguments: Words) -> None:
     while atomic_load(team, UNFINISHED):
         _wait(team, waited)
         waited += 1
-    atomic_add(team, BUSY, -1)
 
 
 def serve(team: Words, member: int, patience: int) -> None:

@@ -106,7 +106,10 @@ class TensorMemory(Memory):
         return lambda arguments: launch(tuple(map(_word, arguments)))
 
     def _prepare(self, program: Program, plan: Plan, fresh: bool) -> Launch:
-        return cpu.prepare(program, plan, fresh=fresh)
+        launch = cpu.prepare(program, plan, fresh=fresh)
+        if plan.size < cpu.SHARE_FROM or not torch.backends.openmp.is_available():
+            return launch
+        return lambda words: cpu.run_on_openmp(launch, words, torch.get_num_threads())
 
     def footprint(self, array: Tensor) -> Footprint:
         return footprint(array.data_ptr(), self.layout("an operand", array))
