@@ -42,7 +42,7 @@ def test_nothing_is_read_past_either_end():
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
-@pytest.mark.parametrize("step", [1, -1, 2])
+@pytest.mark.parametrize("step", [1, -1, 2, 3, 4])
 def test_narrow_rows_are_read_and_written_and_nothing_beside_them(dtype, step):
     for width in WIDTHS:
         x, bias = normal((300, width + 2), dtype, scale=30)[:, 1:-1][:, ::step], normal((300, 1), dtype, seed=1)
@@ -57,9 +57,19 @@ def test_narrow_rows_are_read_and_written_and_nothing_beside_them(dtype, step):
 def test_nothing_is_read_past_the_first_or_last_narrow_row(dtype):
     inside = between_unreadable_pages().view(dtype).reshape(-1, 128)
     inside[:] = np.arange(128)
-    for width, step in itertools.product(WIDTHS, (1, -1, 2)):
+    for width, step in itertools.product(WIDTHS, (1, -1, 2, 3, 4)):
         for x in (inside[:, :width], inside[:, -width:]):
             assert np.array_equal(af.relu(x[:, ::step], bias=x[:, -1:]), x[:, ::step] + x[:, -1:])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("step", [2, 3, 4, 5])
+def test_nothing_is_read_past_the_last_element_of_a_sparse_row(dtype, step):
+    inside = between_unreadable_pages().view(dtype)
+    inside[:] = np.arange(inside.size) % 251
+    for length in (7, 8, 9, 16, 17, 32, 33, 64, 65, 100, 129):
+        x = inside[-1 - step * (length - 1) :: step]
+        assert np.array_equal(af.relu(x), x)
 
 
 def test_a_build_with_narrow_registers_transposes_alike():

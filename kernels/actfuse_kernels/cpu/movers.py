@@ -18,6 +18,8 @@ MIN_SQUARE, MAX_SQUARE = 4, 16
 """The sides of the squares that are transposed in registers. Smaller ones gain nothing."""
 MAX_NARROW = 31
 """Each width up to this has a mover of its own."""
+MAX_SPARSE_STEP, MIN_SPARSE_ROW = 4, 8
+"""Such rows, like one colour of an image, are read as vectors too. Writing them so would gain little, or lose."""
 MAX_INTERLEAVED = 8
 """Rows. With more, LLVM's shuffles can take longer than squares do."""
 MAX_INTERLEAVED_BITS = 256
@@ -33,9 +35,11 @@ def copier(grid: Grid, array: int, size: int, *, to_buffer: bool) -> int:
     step, remainder = divmod(column_stride, size)
     if step in (-1, 0, 1) and not remainder and (width := grid.width_up_to(MAX_NARROW)):
         return _narrow_copier(size, step, to_buffer, width).address
-    vector_steps = (-1, 0, 1, 2) if to_buffer or not host().masked_stores_are_slow else (-1, 0, 1)
-    if step in vector_steps and not remainder:
-        return _copier(size, step, to_buffer, _vector_lanes(size, grid.columns - (step == 2))).address
+    longest_step = 2 if to_buffer or not host().masked_stores_are_slow else 1
+    if to_buffer and grid.columns >= MIN_SPARSE_ROW and row_stride != size:
+        longest_step = MAX_SPARSE_STEP
+    if -1 <= step <= longest_step and not remainder:
+        return _copier(size, step, to_buffer, _vector_lanes(size, grid.columns - (step > 1))).address
     side = _vector_lanes(size, min(grid.rows, grid.columns, MAX_SQUARE))
     if row_stride == size and side >= MIN_SQUARE:
         return _transposer(size, side, to_buffer).address
@@ -97,7 +101,7 @@ def _copier(size: int, step: int, to_buffer: bool, lanes: int) -> MachineCode:
     mover, move = _Mover(size, to_buffer), _gather if to_buffer else _spread
     builder, kind = mover.builder, ir.VectorType(mover.word, lanes)
     # With gaps, a vector reaches past its last element.
-    in_vectors = builder.sub(mover.columns, I64(int(step == 2)))
+    in_vectors = builder.sub(mover.columns, I64(int(step > 1)))
     last = builder.sub(in_vectors, I64(lanes))
     with builder.if_else(builder.icmp_signed("<", last, I64(0))) as (too_narrow, roomy):
         with too_narrow:
