@@ -114,6 +114,29 @@ def test_narrow_blocks_of_long_rows_are_stacked_and_keep_the_bound(monkeypatch, 
         assert_same_bits(shared, alone)
 
 
+@each_function
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((20_001, 3, 2), (0, 2)), ((9, 301, 2, 3), (1, 3)), ((3, 2, 999, 4, 2), (0, 2, 4))], ids=str
+)
+def test_a_row_of_several_axes_is_not_cut_into_tiny_tiles(monkeypatch, set_threads, name, shape, axis):
+    tilings, function, results = results_of(monkeypatch, Tiling, "for_threads"), getattr(af, name), []
+    x, mask = normal(shape), normal((*shape[:-1], 1), seed=1) > -2
+    for threads in (1, 5):
+        set_threads(threads)
+        results.append(function(x, axis=axis, where=mask))
+        assert largest_error(name, results[-1], x, axis=axis, where=mask) <= BOUNDS["float32"]
+    assert_same_bits(*results)
+    assert all(x.size / grid.tile_count > 500 for grid, _ in tilings)
+
+    def rows_last(array):
+        return np.moveaxis(np.broadcast_to(array, shape), axis, last).copy() if array.ndim == x.ndim else array
+
+    x, dy, last = x.astype("float64"), normal(results[0].shape, "float64", seed=2), tuple(range(-len(axis), 0))
+    got = function.backward(dy, x, axis=axis, where=mask)
+    expected = function.backward(rows_last(dy), rows_last(x), axis=last, where=rows_last(mask))
+    np.testing.assert_allclose(rows_last(got), expected, rtol=0, atol=1e-13)
+
+
 @pytest.mark.parametrize("width", [7, 15, 31])
 def test_the_longest_stacked_rows_fit_the_buffers_with_every_operand(width):
     dy, x = (with_gaps(normal((64, 9, width), "float64", seed))[0] for seed in (0, 1))

@@ -19,7 +19,7 @@ from .routine import Table, Traffic
 from .stacks import stack_blocks
 from .stage import Walk
 from .target import host
-from .tiling import ACROSS_DEPTH, NARROW_BLOCK, Tiling
+from .tiling import ACROSS_DEPTH, NARROW_BLOCK, Tiling, lengthen_tiles
 from .walker import Access, Grid, Runs
 from .writer import PREFETCH_BYTES
 
@@ -30,7 +30,7 @@ CROWDING_PITCH = {256: 2048, 512: 4096}
 
 
 def prepare_rows(program: Program, plan: RowPlan, *, fresh: bool) -> Launch:
-    for_threads = cache(partial(_prepare, program, *stack_blocks(plan, program.format), fresh))
+    for_threads = cache(partial(_prepare, program, *stack_blocks(lengthen_tiles(plan), program.format), fresh))
     return lambda arguments: for_threads(pool.get_num_threads())(arguments)
 
 

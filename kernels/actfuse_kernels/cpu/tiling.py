@@ -1,6 +1,7 @@
 """How a plan's rows are cut into blocks, tiles and parts, and which of those the threads share out."""
 
 import math
+from dataclasses import replace
 
 from ..graph import Program
 from ..graph.rows import RESTS, SUMS, stages
@@ -34,6 +35,20 @@ COST_OF_PARTS_ACROSS = 1.15
 """The same for parts of rows that lie side by side, whose states lie close together and change at every sweep."""
 COST_OF_WAITING = 8192
 """What two threads lose by waiting for each other at a block's stages, in elements. More threads are untimed."""
+TINY_TILE, TINY_TILE_IN_CACHE, CACHED_BLOCK = 8, 32, 1 << 18
+"""In elements. Lengthening a tile has the block read several times, which costs more from memory."""
+
+
+def lengthen_tiles(plan: RowPlan) -> RowPlan:
+    """A tile takes only the last of a row's axes. If it would then be tiny, a much longer axis goes last."""
+    rows, last = plan.shape[plan.row_start - 1], len(plan.shape) - 1
+    tiny = TINY_TILE_IN_CACHE if rows * plan.row_length <= CACHED_BLOCK else TINY_TILE
+    longest = max(range(plan.row_start, last + 1), key=plan.shape.__getitem__)
+    if rows * plan.shape[last] > tiny or plan.shape[longest] < 4 * plan.shape[last]:
+        return plan
+    order = [*(axis for axis in range(last + 1) if axis != longest), longest]
+    shape, *strides = (tuple(own[axis] for axis in order) for own in (plan.shape, *plan.strides))
+    return replace(plan, shape=shape, strides=tuple(strides))
 
 
 class Tiling:
