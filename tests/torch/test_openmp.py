@@ -11,8 +11,10 @@ import pytest
 import torch
 
 import actfuse as af
+from actfuse._timing import wait_until_idle
 from actfuse_kernels import cpu
-from actfuse_kernels.cpu import launch, pool
+from actfuse_kernels.cpu import launch, openmp, pool
+from tests.cpu.test_threads import USABLE_CPUS
 from tests.support import normal, run_python
 from tests.torch.support import assert_same, each, to_tensor
 
@@ -40,8 +42,14 @@ def set_both(set_threads):
     torch.set_num_threads(before)
 
 
+@pytest.fixture
+def spinning(monkeypatch):
+    """On a busy machine, a spinning thread may be without a core when it is looked at."""
+    monkeypatch.setattr(openmp, "_is_idle", lambda thread: False)
+
+
 @each(CALLS)
-def test_no_bit_depends_on_either_count(case, set_both):
+def test_no_bit_depends_on_either_count(case, set_both, spinning):
     x = to_tensor(normal((700, 1031)))
     set_both(1, 1)
     expected = case(x)
@@ -52,13 +60,41 @@ def test_no_bit_depends_on_either_count(case, set_both):
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [(1, 2), (2, 5)])
-def test_our_own_workers_run_if_pytorch_has_too_few(set_both, theirs, ours):
+def test_our_own_workers_run_if_pytorch_has_too_few(set_both, spinning, theirs, ours):
     set_both(theirs, ours)
     af.silu(torch.ones(1 << 18))
     assert len(pool._team.alarms) == ours - 1
 
 
-def test_an_array_keeps_our_own_workers_even_after_an_interrupted_call(set_both):
+def test_our_own_workers_run_once_pytorchs_threads_sleep(set_both):
+    set_both(2, 2)
+    x = af.silu(torch.ones(1 << 18))
+    set_both(2, 2)
+    wait_until_idle()
+    af.silu(x)
+    assert pool._team is not None
+
+
+@pytest.mark.skipif(USABLE_CPUS < 2, reason="a thread needs a core of its own to be seen spinning")
+@pytest.mark.parametrize(("policy", "is_idle"), [("passive", True), ("active", False)])
+def test_a_thread_is_idle_only_while_it_exists_and_uses_no_cpu(policy, is_idle):
+    script = """
+        import os, time, torch, actfuse as af
+        from actfuse_kernels.cpu import openmp
+        torch.set_num_threads(2)
+        af.silu(torch.ones(1 << 18))
+        witness = openmp._caller.witness
+        time.sleep(0.5)
+        print(witness != os.getpid(), all(time.sleep(1e-3) or openmp._is_idle(witness) for _ in range(1000)))
+        os.fork() or os._exit(0)  # which ends that thread
+        time.sleep(0.5)
+        print(openmp._is_idle(witness))
+    """
+    printed = run_python(script, ACTFUSE_NUM_THREADS="2", OMP_WAIT_POLICY=policy)
+    assert printed.split() == ["True", str(is_idle), "False"]
+
+
+def test_an_array_keeps_our_own_workers_even_after_an_interrupted_call(set_both, spinning):
     def interrupt(_):
         raise KeyboardInterrupt
 
@@ -70,7 +106,7 @@ def test_an_array_keeps_our_own_workers_even_after_an_interrupted_call(set_both)
 
 
 @pytest.mark.parametrize(("theirs", "ours", "working"), [(3, 3, 3), (4, 2, 2), (2, 4, 2), (3, 1, 1)])
-def test_pytorchs_threads_take_the_work_and_none_is_started_or_ended(set_both, theirs, ours, working):
+def test_pytorchs_threads_take_the_work_and_none_is_started_or_ended(set_both, spinning, theirs, ours, working):
     set_both(theirs, ours)
     torch.ones(1 << 20).add_(1)
     seen, everyone_has_come = set(), threading.Barrier(working)
@@ -113,8 +149,8 @@ def test_threads_that_we_start_flush_subnormals_for_pytorch_and_not_for_us():
         x = torch.from_numpy(np.full(1 << 20, 1e-40, "float32"))
         torch.set_num_threads(2)
         torch.set_flush_denormal(True)
-        ours = [af.silu(x) for _ in range(10)]
-        print(*[np.count_nonzero(y.numpy().view("int32")) / len(x) for y in (x * 1.5, ours[-1])])
+        ours = af.silu(x)
+        print(*[np.count_nonzero(y.numpy().view("int32")) / len(x) for y in (x * 1.5, ours)])
     """
     assert run_python(script, ACTFUSE_NUM_THREADS="2") == "0.0 1.0"
 

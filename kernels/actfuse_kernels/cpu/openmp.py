@@ -1,11 +1,14 @@
 """Launches that run on the threads of the process's OpenMP, in place of our own.
 
 Those threads spin for milliseconds after their own work, and never yield. Our workers would get no core meanwhile.
+Once they sleep, ours are the better choice: OpenMP waits for every thread to wake, which can take milliseconds too.
 """
 
 import ctypes
 import os
 import sys
+import threading
+import time
 from contextvars import copy_context
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -23,24 +26,46 @@ from .launch import Launch
 from .routine import WORDS, Table, Words, address_of, callback, invoke, pointer, primitive
 from .tickets import DISMISSED, ENTER, HOLDS, SHARE, SHARE_SIGNATURE, SIZE, SPARE
 
-# Such a team has these fields too. The first four are functions.
-PARALLEL, THREAD_NUMBER, ATTEND, SERVE, THREADS, CALL_TABLE, CALL_ARGUMENTS = range(SPARE, SPARE + 7)
+# Such a team has these fields too. The first five are functions.
+PARALLEL, THREAD_NUMBER, THREAD_ID, ATTEND, SERVE, THREADS, CALL_TABLE, CALL_ARGUMENTS = range(SPARE, SPARE + 8)
+WITNESS = SPARE + 8
+"""The system's id for one of OpenMP's threads."""
 
-_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num", "omp_pause_resource_all")
-"""GNU's, LLVM's and Intel's libraries all have them."""
+_FUNCTIONS = ("omp_pause_resource_all", "GOMP_parallel", "omp_get_thread_num", "gettid")
+"""GNU's, LLVM's and Intel's OpenMP all have the first three."""
 _SOFT_PAUSE = 1
 _FORKED_WITHOUT_EXEC = 0x40
 """A process's flag. It shows a fork from before this import, but not every sandbox reports it."""
 _IMPORTER = os.getpid()
 
 
+class _Caller(threading.local):
+    """Each has its own OpenMP threads."""
+
+    witness = 0
+
+
+_caller = _Caller()
+
+
 def run_on_openmp(launch: Launch, arguments: tuple[Argument, ...], threads: int) -> None:
     """`threads` is OpenMP's count. Half of ours will do, since it leaves out a core's second thread by default."""
     ours = pool.get_num_threads()
-    if min(threads, ours) == 1 or 2 * threads < ours or not _is_usable(os.getpid()):
-        return launch(arguments)
-    # A copy of the context is dropped even if Ctrl-C comes.
-    return copy_context().run(_run_with, _team(threads, min(threads, ours)).copy(), launch, arguments)
+    if min(threads, ours) == 1 or 2 * threads < ours or not _is_usable(os.getpid()) or _is_idle(_caller.witness):
+        launch(arguments)
+        return
+    team = _team(threads, min(threads, ours)).copy()
+    copy_context().run(_run_with, team, launch, arguments)  # the copy is dropped even if Ctrl-C comes
+    _caller.witness = team.item(WITNESS) or _caller.witness
+
+
+def _is_idle(thread: int) -> bool:
+    """Whether its CPU time stands still. False if there is no such thread, so that a launch finds a new witness."""
+    clock = ~thread << 3 | 6  # as Linux numbers them
+    try:
+        return thread != 0 and time.clock_gettime_ns(clock) == time.clock_gettime_ns(clock)
+    except OSError:
+        return False
 
 
 def _run_with(team: Table, launch: Launch, arguments: tuple[Argument, ...]) -> None:
@@ -62,19 +87,19 @@ def _is_usable(process: int) -> bool:
 def _team(threads: int, size: int) -> Table:
     """All of OpenMP's threads are called, even if fewer work: GNU's library would end the others."""
     state = pool.new_state(size)
-    state[[ENTER, PARALLEL, THREAD_NUMBER, ATTEND]] = _native_code()
+    state[[ENTER, ATTEND, PARALLEL, THREAD_NUMBER, THREAD_ID]] = _native_code()
     state[[SERVE, THREADS]] = pool.native_code().serve, threads
     state[HOLDS] = 1  # so that a member serves until it is dismissed
     return state
 
 
 @cache
-def _native_code() -> tuple[int, int, int, int]:
-    parallel, thread_number, pause = (getattr(ctypes.CDLL(None), name) for name in _FUNCTIONS)
+def _native_code() -> tuple[int, ...]:
+    pause, *others = (getattr(ctypes.CDLL(None), name) for name in _FUNCTIONS)
     # If we have started the threads, a child that uses OpenMP must not hang for that.
     os.register_at_fork(before=partial(pause, _SOFT_PAUSE))
     convene, attend = callback(_convene, SHARE_SIGNATURE), callback(_attend, types.void(WORDS))
-    return convene, pool.address_of_function(parallel), pool.address_of_function(thread_number), attend
+    return convene, attend, *map(pool.address_of_function, others)
 
 
 @primitive
@@ -99,4 +124,6 @@ def _attend(team: Words) -> None:
         invoke(team[SHARE], (team, pointer(team[CALL_TABLE], np.int64), pointer(team[CALL_ARGUMENTS], np.int64)))
         atomic_add(team, DISMISSED, 1)
     elif member < team[SIZE]:
+        if member == 1:
+            team[WITNESS] = _ask(team[THREAD_ID])
         invoke(team[SERVE], (team, member, 0))
