@@ -33,6 +33,7 @@ WITNESS = SPARE + 8
 
 _FUNCTIONS = ("omp_pause_resource_all", "GOMP_parallel", "omp_get_thread_num", "gettid")
 """GNU's, LLVM's and Intel's OpenMP all have the first three."""
+_ONLY_IN_LLVM_AND_INTEL = "__kmpc_fork_call"
 _SOFT_PAUSE = 1
 _FORKED_WITHOUT_EXEC = 0x40
 """A process's flag. It shows a fork from before this import, but not every sandbox reports it."""
@@ -96,8 +97,10 @@ def _team(threads: int, size: int) -> Table:
 @cache
 def _native_code() -> tuple[int, ...]:
     pause, *others = (getattr(ctypes.CDLL(None), name) for name in _FUNCTIONS)
-    # If we have started the threads, a child that uses OpenMP must not hang for that.
-    os.register_at_fork(before=partial(pause, _SOFT_PAUSE))
+    # If we have started the threads, a child that uses OpenMP must not hang for that. Only GNU's library needs the
+    # help, and LLVM's can hang after a pause.
+    if not hasattr(ctypes.CDLL(None), _ONLY_IN_LLVM_AND_INTEL):
+        os.register_at_fork(before=partial(pause, _SOFT_PAUSE))
     convene, attend = callback(_convene, SHARE_SIGNATURE), callback(_attend, types.void(WORDS))
     return convene, attend, *map(pool.address_of_function, others)
 

@@ -23,6 +23,7 @@ SHARE, SIZE, YIELD, DISMISSED = range(1, 5)
 HOLDS = 5
 """How many callers have more jobs to come. Only Python can wake a worker, so none sleeps meanwhile."""
 SPARE = 6
+"""The words from here to BUSY are for `openmp`."""
 BUSY = LINE
 TABLE, ARGUMENTS, PIECES, ACTIVE = range(2 * LINE, 2 * LINE + 4)
 UNFINISHED = 3 * LINE
