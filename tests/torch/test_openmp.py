@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import actfuse as af
-from actfuse._timing import wait_until_idle
 from actfuse_kernels import cpu
 from actfuse_kernels.cpu import launch, openmp, pool
 from tests.cpu.test_threads import USABLE_CPUS
@@ -66,13 +65,17 @@ def test_our_own_workers_run_if_pytorch_has_too_few(set_both, spinning, theirs, 
     assert len(pool._team.alarms) == ours - 1
 
 
-def test_our_own_workers_run_once_pytorchs_threads_sleep(set_both):
-    set_both(2, 2)
-    x = af.silu(torch.ones(1 << 18))
-    set_both(2, 2)
-    wait_until_idle()
-    af.silu(x)
-    assert pool._team is not None
+def test_our_own_workers_run_once_pytorchs_threads_sleep():
+    script = """
+        import time, torch, actfuse as af
+        from actfuse_kernels.cpu import pool
+        torch.set_num_threads(2)
+        for _ in range(2):
+            af.silu(torch.zeros(1).expand(1 << 18))  # PyTorch's threads have no part in making this
+            print(pool._team is not None)
+            time.sleep(0.5)
+    """
+    assert run_python(script, ACTFUSE_NUM_THREADS="2", OMP_WAIT_POLICY="passive").split() == ["False", "True"]
 
 
 @pytest.mark.skipif(USABLE_CPUS < 2, reason="a thread needs a core of its own to be seen spinning")
@@ -84,6 +87,8 @@ def test_a_thread_is_idle_only_while_it_exists_and_uses_no_cpu(policy, is_idle):
         torch.set_num_threads(2)
         af.silu(torch.ones(1 << 18))
         witness = openmp._caller.witness
+        for thread, cpu in zip((0, witness), os.sched_getaffinity(0)):  # on one core, they would never run at once
+            os.sched_setaffinity(thread, {cpu})
         time.sleep(0.5)
         print(witness != os.getpid(), all(time.sleep(1e-3) or openmp._is_idle(witness) for _ in range(1000)))
         os.fork() or os._exit(0)  # the process must still end after this
@@ -175,3 +180,18 @@ def test_a_forked_child_does_not_wait_for_its_parents_threads(parent, child):
         print(os.waitpid(child, 0)[1], {child}.sum().item())
     """
     assert run_python(script, ACTFUSE_NUM_THREADS="2") == "0 262144.0"
+
+
+def test_a_child_does_not_wait_where_the_system_reports_no_flags():
+    script = """
+        import os, pathlib, signal, torch
+        torch.set_num_threads(2)
+        x = torch.ones(1 << 18).relu()
+        if (child := os.fork()) == 0:
+            import actfuse as af
+            pathlib.Path.read_bytes = lambda path: b"1 (python) R" + b" 0" * 49
+            signal.alarm(60)
+            os._exit(int(not (af.relu(x).numpy() == 1).all()))
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(script, ACTFUSE_NUM_THREADS="2") == "0"

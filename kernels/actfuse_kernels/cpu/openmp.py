@@ -36,8 +36,7 @@ _FUNCTIONS = ("omp_pause_resource_all", "GOMP_parallel", "omp_get_thread_num", "
 _ONLY_IN_LLVM_AND_INTEL = "__kmpc_fork_call"
 _SOFT_PAUSE = 1
 _FORKED_WITHOUT_EXEC = 0x40
-"""A process's flag. It shows a fork from before this import, but not every sandbox reports it."""
-_IMPORTER = os.getpid()
+"""A process's flag. Unlike a hook, it shows a fork from before this import."""
 
 
 class _Caller(threading.local):
@@ -76,12 +75,13 @@ def _run_with(team: Table, launch: Launch, arguments: tuple[Argument, ...]) -> N
 
 @cache
 def _is_usable(process: int) -> bool:
-    """In a forked child, GNU's library may wait for ever for its parent's threads."""
+    """In a forked child, GNU's library may wait for ever for its parent's threads. Each `process` is judged anew."""
     status = Path("/proc/self/stat")
-    if sys.platform != "linux" or process != _IMPORTER or not status.exists():
+    if sys.platform != "linux" or not status.exists():
         return False
     flags = int(status.read_bytes().rpartition(b")")[2].split()[6])
-    return not flags & _FORKED_WITHOUT_EXEC and all(hasattr(ctypes.CDLL(None), name) for name in _FUNCTIONS)
+    is_unforked = flags != 0 and not flags & _FORKED_WITHOUT_EXEC  # a sandbox may report no flags at all
+    return is_unforked and all(hasattr(ctypes.CDLL(None), name) for name in _FUNCTIONS)
 
 
 @lru_cache(maxsize=8)
